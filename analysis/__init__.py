@@ -1,0 +1,1 @@
+"""Tables and figures, from the Parquet files of a study folder alone."""

@@ -1,0 +1,76 @@
+"""The look that all figures share, and how they are saved."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+FORMATS = ("png", "pdf")
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+MARKERS = "os^vP<>X"
+NOTE_POINTS = 6.5
+
+
+def style() -> AbstractContextManager[None]:
+    return mpl.rc_context(
+        {
+            "font.size": 9,
+            "axes.titlesize": 10,
+            "axes.titlelocation": "left",
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.grid": True,
+            "axes.grid.axis": "y",
+            "axes.axisbelow": True,
+            "grid.color": "0.92",
+            "legend.frameon": False,
+            "legend.fontsize": 8,
+            "lines.linewidth": 1.4,
+            "lines.markersize": 3.5,
+            "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+            "text.parse_math": False,  # a data set's name may hold a dollar sign
+        }
+    )
+
+
+def series_colours(count: int) -> Sequence[Any]:
+    if count <= len(COLOURS):
+        return COLOURS[:count]
+    return [mpl.colormaps["viridis"](position / count) for position in range(count)]
+
+
+def draw_band(axes: Axes, summary: pd.DataFrame, x: str, colour: Any, **line: Any) -> None:
+    """A line through the means of `mean_over_seeds`, within their intervals."""
+    mean, margin = summary["mean"], summary["margin"]
+    axes.plot(summary[x], mean, color=colour, **line)
+    if len(summary) == 1:
+        axes.errorbar(summary[x], mean, margin, color=colour)
+    axes.fill_between(summary[x], mean - margin, mean + margin, color=colour, alpha=0.18, lw=0)
+
+
+def save(figure: Figure, folder: Path, name: str, notes: Iterable[str]) -> None:
+    """Write the figure with its notes below it, where they cannot be separated from it."""
+    characters = int(figure.get_figwidth() * 72 / (0.55 * NOTE_POINTS))
+    footer = textwrap.fill(" ".join(notes), characters)
+    figure.text(0.015, -0.01, footer, fontsize=NOTE_POINTS, color="0.3", va="top")
+    folder.mkdir(parents=True, exist_ok=True)
+    for suffix in FORMATS:
+        figure.savefig(folder / f"{name}.{suffix}", dpi=200, bbox_inches="tight")
+
+
+def remove(folder: Path, names: Iterable[str]) -> None:
+    """Delete the figures of these names, and no file of the user's."""
+    for name in names:
+        for suffix in FORMATS:
+            for path in [*folder.glob(f"{name}.{suffix}"), *folder.glob(f"*=*/{name}.{suffix}")]:
+                path.unlink(missing_ok=True)
+    for variant in folder.glob("*=*/"):
+        if not any(variant.iterdir()):
+            variant.rmdir()

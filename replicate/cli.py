@@ -1,0 +1,167 @@
+"""The `replicate` command. Imports wait until a command needs them, to keep --help quick."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, CycloptsError, Parameter
+
+from replicate.console import err, out
+from replicate.prepare import app as prepare_app
+from trainables.errors import InputError
+
+OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+DEFAULT_STORE = "results"
+
+app = App(
+    name="replicate",
+    help="Sweeps and many-seed replications of word-learning models, on Ray Tune.",
+    version=lambda: version("wordlearn-replicate"),
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+app.command(prepare_app)
+
+
+@app.command
+def run(
+    study: str,
+    /,
+    *,
+    seeds: int | None = None,
+    assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    data: str | None = None,
+    store: str = DEFAULT_STORE,
+    name: str | None = None,
+    dry_run: bool = False,
+    address: str | None = None,
+    cpus: int | None = None,
+    gpus_per_trial: float | None = None,
+) -> int:
+    """Compute the runs of a study that the store lacks, then write its tables and figures.
+
+    Parameters
+    ----------
+    study
+        A shipped study's name (see `replicate list`), or the path of a study file.
+    seeds
+        Run seeds 0 to N-1.
+    assignments
+        KEY=V[,V...] replaces a parameter's value or axis. Repeatable.
+    data
+        A prepared data set. Default: the model's built-in one.
+    store
+        The folder that keeps every run.
+    name
+        The output folder within the store. Default: the study's name.
+    dry_run
+        Show the runs planned, stored and to do, and start nothing.
+    address
+        HOST:PORT of a running Ray cluster. Default: a private Ray on this machine.
+    cpus
+        Cores to use. Default: all that affinity and SLURM allow.
+    gpus_per_trial
+        The share of a GPU for each trial.
+    """
+    from replicate.resources import choose_resources
+    from replicate.run import run_study
+    from replicate.store import Store
+    from replicate.study import find_study, override, read_study
+    from replicate.view import View
+
+    path = find_study(study)
+    chosen = override(read_study(path), seeds, assignments or ())
+    resources = choose_resources(cpus, gpus_per_trial, address)
+    opened = Store(store)
+    view = View(opened, path.stem if name is None else name)
+    return OK if run_study(chosen, view, opened, _data_path(data), resources, dry_run) else FAILED
+
+
+@app.command(name="list")
+def list_studies() -> None:
+    """List the shipped studies, and each model's parameters."""
+    from replicate.listing import show_catalogue
+
+    show_catalogue()
+
+
+@app.command
+def status(name: str | None = None, /, *, store: str = DEFAULT_STORE) -> int:
+    """Show how far the store's studies have come. Exits with 1 if runs are missing.
+
+    Parameters
+    ----------
+    name
+        A study's folder within the store. Default: all.
+    store
+        The folder that keeps every run.
+    """
+    from replicate.report import for_each_study, show_status
+
+    return OK if for_each_study(store, name, show_status) else FAILED
+
+
+@app.command
+def report(name: str | None = None, /, *, store: str = DEFAULT_STORE) -> int:
+    """Rebuild tables and figures from the runs stored so far. Exits with 1 if runs are missing.
+
+    Parameters
+    ----------
+    name
+        A study's folder within the store. Default: all.
+    store
+        The folder that keeps every run.
+    """
+    from replicate.report import for_each_study, rebuild
+
+    return OK if for_each_study(store, name, rebuild) else FAILED
+
+
+@app.command
+def rerun(run_id: str, /, *, store: str = DEFAULT_STORE, data: str | None = None) -> int:
+    """Compute a stored run again, without Ray. Exits with 1 if the result differs.
+
+    Parameters
+    ----------
+    run_id
+        The run's id in runs.parquet, or its first characters.
+    store
+        The folder that keeps every run.
+    data
+        The run's data set, if it has moved.
+    """
+    from replicate.rerun import rerun
+    from replicate.store import Store
+
+    return OK if rerun(Store(store), run_id, _data_path(data)) else FAILED
+
+
+def _data_path(data: str | None) -> Path | None:
+    if data is not None and "://" in data:
+        raise InputError(f"--data takes a local file; got {data}.")
+    return None if data is None else Path(data).expanduser()
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        return int(app(arguments, exit_on_error=False, print_error=False, console=out) or OK)
+    except (InputError, CycloptsError) as error:
+        err.print(f"error: {error}", style="red")
+        return BAD_INPUT
+    except OSError as error:
+        err.print(f"error: {error}", style="red")
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def main(*command: str) -> None:
+    # SLURM and `ray job stop` send SIGTERM where a user presses Ctrl-C.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    sys.exit(execute([*command, *sys.argv[1:]]))

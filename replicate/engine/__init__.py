@@ -1,0 +1,1 @@
+"""Runs packs on Ray Tune, in a process of its own."""

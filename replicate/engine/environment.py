@@ -1,0 +1,54 @@
+"""The environment that keeps an embedded Ray private and quiet."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from replicate.resources import Resources
+
+# Ray adds up to 66 bytes to its folder for sockets, whose paths end at 103 bytes on macOS.
+MAX_TEMPORARY_ROOT = 24
+REAL_HOME = "WORDLEARN_REAL_HOME"
+THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+def temporary_root() -> str:
+    usual = tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) <= MAX_TEMPORARY_ROOT else "/tmp"
+
+
+def engine_environment(
+    inherited: Mapping[str, str], folder: Path, resources: Resources
+) -> dict[str, str]:
+    environment = {
+        **inherited,
+        **dict.fromkeys(THREAD_POOLS, "1"),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        # The store is the only memory, so Tune keeps no logs or snapshots.
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+        "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+        "TUNE_MAX_PENDING_TRIALS_PG": str(resources.workers),
+    }
+    if resources.address:
+        return environment
+
+    # A Ray head asks the cloud metadata addresses which cloud it is on, whatever the usage
+    # settings say, unless its home folder holds this file.
+    home = folder / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return environment | {
+        "HOME": str(home),
+        REAL_HOME: str(Path.home()),
+        "RAY_TMPDIR": str(folder),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback alone
+        "RAY_AUTH_MODE": "token",  # loopback is open to the machine's other users
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }

@@ -1,0 +1,1 @@
+"""The model contract, its Tune trainable, and the models."""

@@ -1,0 +1,1 @@
+"""The active NMF word learner of Versteegh, ten Bosch and Boves (2010)."""

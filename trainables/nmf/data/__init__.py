@@ -1,0 +1,1 @@
+"""Speech corpora: from recordings to prepared Parquet files."""

@@ -1,0 +1,109 @@
+"""Turns recordings into a corpus: checks them, holds out a test set and labels every frame."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+from rich.progress import track
+
+from trainables.errors import InputError, list_problems
+from trainables.nmf.corpus import Corpus, Utterance
+from trainables.nmf.data.acoustics import CODEBOOK_SIZES, MAX_SAMPLE_RATE, mfcc_streams, quantise
+from trainables.nmf.data.sources import Recording
+
+PAPER_TEST_ITEMS = 100
+MAX_TEST_SHARE = 0.2
+MIN_SECONDS = 0.08
+MAX_SECONDS = 60
+MIN_SAMPLE_RATE = 4000
+# Peak to peak, of full scale: about -76 dB, which takes in the dither of 16-bit silence.
+SILENCE = 3e-4
+
+
+@dataclass(frozen=True)
+class _Checked:
+    recording: Recording
+    digest: str
+    rate: int
+
+
+def corpus_from_recordings(recordings: Sequence[Recording]) -> Corpus:
+    # Sorting by sound makes the result independent of file names and of a manifest's order.
+    checked = sorted(_check_all(recordings), key=lambda item: (item.recording.keyword, item.digest))
+    recordings = [item.recording for item in checked]
+    held_out = _hold_out(recordings)
+    # One bandwidth for all, so that the sample rate cannot give a keyword away.
+    common_rate = min(MAX_SAMPLE_RATE, *(item.rate for item in checked))
+    frames = [
+        mfcc_streams(*_read(recording), common_rate)
+        for recording in track(recordings, "Computing MFCCs", transient=True)
+    ]
+    utterances = tuple(
+        Utterance(item.name, item.keyword, test, labels, item.speaker)
+        for item, test, labels in zip(recordings, held_out, quantise(frames, held_out), strict=True)
+    )
+    return Corpus(utterances, CODEBOOK_SIZES, synthetic=False)
+
+
+def _read(recording: Recording) -> tuple[NDArray[np.float32], int]:
+    if not recording.path.is_file():
+        raise InputError("no such file")
+    try:
+        with soundfile.SoundFile(recording.path) as file:
+            rate, seconds = file.samplerate, file.frames / file.samplerate
+            if not MIN_SECONDS <= seconds <= MAX_SECONDS:
+                raise InputError(f"lasts {seconds:.2f} s, outside {MIN_SECONDS} to {MAX_SECONDS} s")
+            samples = file.read(dtype="float32", always_2d=True).mean(axis=1)
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"unreadable: {error.error_string}") from error
+    if rate < MIN_SAMPLE_RATE:
+        raise InputError(f"sampled at {rate} Hz, below {MIN_SAMPLE_RATE} Hz")
+    if not np.isfinite(samples).all():
+        raise InputError("has samples that are not finite")
+    if np.ptp(samples) < SILENCE:
+        raise InputError("silent")
+    return samples, rate
+
+
+def _check_all(recordings: Sequence[Recording]) -> list[_Checked]:
+    checked: dict[str, _Checked] = {}
+    problems = []
+    for recording in recordings:
+        try:
+            samples, rate = _read(recording)
+        except InputError as error:
+            problems.append(f"{recording.path}: {error}")
+            continue
+        digest = hashlib.sha256(samples.tobytes()).hexdigest()
+        if digest in checked:  # a copy could land in both train and test
+            problems.append(f"{recording.path}: the same sound as {checked[digest].recording.path}")
+        checked.setdefault(digest, _Checked(recording, digest, rate))
+    if problems:
+        raise list_problems("these recordings cannot be used. Fix or remove them:", problems)
+    return list(checked.values())
+
+
+def _hold_out(recordings: Sequence[Recording]) -> list[bool]:
+    """The source's own split, or else the paper's 100 test items, spread over the keywords."""
+    by_keyword = defaultdict(list)
+    for position, recording in enumerate(recordings):
+        by_keyword[recording.keyword].append(position)
+    held_out = [bool(recording.held_out) for recording in recordings]
+    if recordings[0].held_out is None:
+        for positions in by_keyword.values():
+            size = min(PAPER_TEST_ITEMS // len(by_keyword), int(MAX_TEST_SHARE * len(positions)))
+            for position in positions[: max(size, 1)]:
+                held_out[position] = True
+    if not any(held_out):
+        raise InputError("no recording has the split test. Mark some, or remove the split column.")
+    for keyword, positions in by_keyword.items():
+        if all(held_out[position] for position in positions):
+            raise InputError(
+                f"the keyword {keyword!r} has no recording left for training: it has "
+                f"{len(positions)}, held out for the test."
+            )
+    return held_out

@@ -1,0 +1,256 @@
+"""The learner's arithmetic, on the rows that a stimulus touches and no others.
+
+docs/nmf.md has the equations, and tests/nmf_oracle.py their dense transcription. Three
+identities make them sparse:
+
+- W is never formed. With u = h / colsum(kappa), W h = kappa u.
+- Rows with a zero count add nothing to an update of h or of kappa.
+- An update of h ignores the scale of a row. So a row forgets only when it is next learned, by
+  gamma to the power of its age, and an old row cannot underflow.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from trainables.nmf.features import Counts
+from trainables.nmf.simd import (
+    LANES,
+    at_least,
+    divide,
+    fma,
+    load,
+    multiply,
+    splat,
+    store,
+    total,
+    transpose,
+)
+
+# Rows in a tile. At rank 70 it takes 18 kB, so its second product reads from the L1 cache.
+TILE = 4 * LANES
+# Floors that keep float32 clear of subnormals. An observed count is at least 1.
+MIN_H = 1e-18
+MIN_KAPPA = 1e-30
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+compiled = njit(cache=True, nogil=True, error_model="numpy")
+
+
+class Memory(NamedTuple):
+    """kappa: all that the learner remembers."""
+
+    audio: Floats  # used dimensions × rank padded to whole vectors, as of `learned_at`
+    learned_at: NDArray[np.int64]  # the clock when each audio row was last learned
+    audio_sums: Doubles  # column sums over all audio dimensions, as of now
+    keywords: Doubles  # keywords × rank, as of now
+    clock: NDArray[np.int64]  # one element: the stimuli learned so far
+
+
+class Scratch(NamedTuple):
+    tiles: Floats  # tiles × padded rank × TILE: the stimulus's rows of kappa, transposed
+    counts: Floats  # the stimulus's counts, padded with zeros to whole tiles
+    offsets: Indices  # where its rows start in `Memory.audio`
+    retained: Floats  # gamma · kappa for those rows, padded rank wide
+    u: Floats
+    partial_sums: Floats  # padded rank × LANES
+
+
+class Rule(NamedTuple):
+    beta: float
+    gamma: float
+    nh: int
+    nw: int
+    decode_steps: int
+    decay: Doubles  # gamma to the power of each age
+
+
+@compiled
+def _gather(memory: Memory, counts: Counts, utterance: int, scratch: Scratch) -> int:
+    """Copy an utterance's rows into tiles, and return how many rows it has."""
+    width = memory.audio.shape[1]
+    start = counts.starts[utterance]
+    n_rows = counts.starts[utterance + 1] - start
+    n_padded = -(-n_rows // TILE) * TILE
+    for row in range(n_padded):
+        # Padding repeats a real row with a count of zero.
+        scratch.offsets[row] = counts.rows[start + min(row, n_rows - 1)] * width
+        scratch.counts[row] = counts.values[start + row] if row < n_rows else 0.0
+    for row in range(0, n_padded, LANES):
+        at = row // TILE * TILE * width + row % TILE
+        offsets = scratch.offsets[row:]
+        for column in range(0, width, LANES):
+            transpose(memory.audio, offsets, column, scratch.tiles, at + column * TILE, TILE)
+    return int(n_rows)
+
+
+@compiled
+def _share_out_counts(scratch: Scratch, n_rows: int, u: Doubles, h: Doubles) -> None:
+    """h = u * (kappa' (v / (kappa u))), over the gathered audio rows."""
+    tiles, sums, u32 = scratch.tiles, scratch.partial_sums, scratch.u
+    rank = len(u)
+    zero = splat(0.0)
+    for r in range(rank):
+        u32[r] = u[r]
+        store(sums, r * LANES, zero)
+    for first in range(0, n_rows, TILE):
+        tile = first * tiles.shape[1]
+        a = b = c = d = zero
+        for r in range(rank):
+            at, weight = tile + r * TILE, splat(u32[r])
+            a = fma(load(tiles, at), weight, a)
+            b = fma(load(tiles, at + LANES), weight, b)
+            c = fma(load(tiles, at + 2 * LANES), weight, c)
+            d = fma(load(tiles, at + 3 * LANES), weight, d)
+        a = divide(load(scratch.counts, first), a)
+        b = divide(load(scratch.counts, first + LANES), b)
+        c = divide(load(scratch.counts, first + 2 * LANES), c)
+        d = divide(load(scratch.counts, first + 3 * LANES), d)
+        for r in range(rank):
+            at = tile + r * TILE
+            running = fma(load(tiles, at), a, load(sums, r * LANES))
+            running = fma(load(tiles, at + LANES), b, running)
+            running = fma(load(tiles, at + 2 * LANES), c, running)
+            running = fma(load(tiles, at + 3 * LANES), d, running)
+            store(sums, r * LANES, running)
+    for r in range(rank):
+        h[r] = u[r] * total(load(sums, r * LANES))
+
+
+@compiled
+def _share_out_keyword(row: Doubles, u: Doubles, beta: float, shares: Doubles) -> None:
+    """Add the keyword row's part of C, beta * row * u / (row . u), to `shares`."""
+    fit = 0.0
+    for r in range(len(u)):
+        fit += row[r] * u[r]
+    for r in range(len(u)):
+        shares[r] += beta * (row[r] * u[r] / fit)
+
+
+@compiled
+def _rescale(h: Doubles, sums: Doubles, u: Doubles) -> None:
+    for r in range(len(u)):
+        u[r] = (MIN_H if h[r] < MIN_H else h[r]) / sums[r]
+
+
+@compiled
+def _column_sums(memory: Memory) -> Doubles:
+    sums = memory.audio_sums.copy()
+    for row in memory.keywords:
+        for r in range(len(sums)):
+            sums[r] += row[r]
+    return sums
+
+
+@compiled
+def _decode(memory: Memory, rule: Rule, scratch: Scratch, n_rows: int, y: Doubles) -> None:
+    """Fill y with the keyword activations for the gathered audio."""
+    h, u = np.ones(len(memory.audio_sums)), np.empty(len(memory.audio_sums))
+    _rescale(h, _column_sums(memory), u)
+    for _ in range(rule.decode_steps):
+        _share_out_counts(scratch, n_rows, u, h)
+        _rescale(h, memory.audio_sums, u)
+    for keyword in range(len(y)):
+        y[keyword] = 0.0
+        for r in range(len(u)):
+            y[keyword] += memory.keywords[keyword, r] * u[r]
+
+
+@compiled
+def _update_audio(
+    memory: Memory, rule: Rule, scratch: Scratch, n_rows: int, u: Doubles, first_pass: bool
+) -> Floats:
+    """Set the stimulus's rows to gamma * kappa + C, and return the column sums of C."""
+    audio, width = memory.audio, memory.audio.shape[1]
+    for r in range(len(u)):
+        scratch.u[r] = u[r]
+    added = np.zeros(width, np.float32)
+    one, floor = splat(1.0), splat(MIN_KAPPA)
+    for row in range(n_rows):
+        at, kept = scratch.offsets[row], row * width
+        if first_pass:
+            decay = splat(rule.decay[memory.clock[0] - memory.learned_at[at // width]])
+            memory.learned_at[at // width] = memory.clock[0]
+            for r in range(0, width, LANES):
+                store(scratch.retained, kept + r, multiply(load(audio, at + r), decay))
+        fit = splat(0.0)
+        for r in range(0, width, LANES):
+            fit = fma(load(audio, at + r), load(scratch.u, r), fit)
+        ratio = splat(scratch.counts[row] / total(fit))
+        for r in range(0, width, LANES):
+            c = multiply(load(audio, at + r), multiply(load(scratch.u, r), ratio))
+            store(added, r, fma(c, one, load(added, r)))
+            store(audio, at + r, at_least(fma(c, one, load(scratch.retained, kept + r)), floor))
+    return added
+
+
+@compiled
+def _learn(memory: Memory, rule: Rule, scratch: Scratch, n_rows: int, keyword: int) -> None:
+    rank = len(memory.audio_sums)
+    keyword_row = memory.keywords[keyword]
+    sums = _column_sums(memory)
+    h, u = np.ones(rank), np.empty(rank)
+    _rescale(h, sums, u)
+    for _ in range(rule.nh):
+        _share_out_counts(scratch, n_rows, u, h)
+        _share_out_keyword(keyword_row, u, rule.beta, h)
+        _rescale(h, sums, u)
+
+    memory.clock[0] += 1
+    old_audio_sums, old_keyword_row = memory.audio_sums.copy(), keyword_row.copy()
+    for other in range(len(memory.keywords)):
+        if other != keyword:
+            for r in range(rank):
+                memory.keywords[other, r] = max(rule.gamma * memory.keywords[other, r], 1e-200)
+    for step in range(rule.nw):
+        to_audio, to_keyword = (
+            _update_audio(memory, rule, scratch, n_rows, u, step == 0),
+            np.zeros(rank),
+        )
+        _share_out_keyword(keyword_row, u, rule.beta, to_keyword)
+        for r in range(rank):
+            keyword_row[r] = rule.gamma * old_keyword_row[r] + to_keyword[r]
+            memory.audio_sums[r] = max(rule.gamma * old_audio_sums[r] + to_audio[r], MIN_H)
+            h[r] = to_audio[r] + to_keyword[r]
+        _rescale(h, _column_sums(memory), u)
+
+
+@compiled
+def present(
+    memory: Memory,
+    rule: Rule,
+    scratch: Scratch,
+    counts: Counts,
+    utterances: Indices,
+    labels: Indices,
+    theta: float,
+) -> Indices:
+    """Learn from each stimulus in turn, and return the keywords that were learned."""
+    learned = labels.copy()
+    y = np.empty(len(memory.keywords))
+    for i in range(len(utterances)):
+        n_rows = _gather(memory, counts, utterances[i], scratch)
+        if theta > 0:
+            _decode(memory, rule, scratch, n_rows, y)
+            best = np.argmax(y)
+            confidence = 1 - (y[best] - y[labels[i]]) / y.sum()  # equation 2
+            if confidence <= theta:
+                learned[i] = best
+        _learn(memory, rule, scratch, n_rows, learned[i])
+    return learned
+
+
+@compiled
+def activations(
+    memory: Memory, rule: Rule, scratch: Scratch, counts: Counts, utterances: Indices
+) -> Doubles:
+    """The reconstructed keyword vector of each utterance. Nothing is learned."""
+    y = np.empty((len(utterances), len(memory.keywords)))
+    for i in range(len(utterances)):
+        _decode(memory, rule, scratch, _gather(memory, counts, utterances[i], scratch), y[i])
+    return y

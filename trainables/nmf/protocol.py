@@ -1,0 +1,105 @@
+"""What a seed decides: the initial weights, the order of stimuli, and which labels are wrong.
+
+Each draws from its own stream, so two conditions with one seed differ only in the condition.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.contract import Result, Run
+from trainables.nmf.corpus import Corpus
+from trainables.nmf.parameters import NmfParameters
+
+WEIGHTS, ORDER, NOISE = range(3)
+ROWS_PER_DRAW = 4096
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    clean: Indices  # utterances shown with their true keyword, and no gate
+    stimuli: Indices  # the utterances that follow
+    presented: Indices  # the keyword shown with each of `stimuli`
+
+
+def phase_sizes(parameters: NmfParameters, corpus: Corpus) -> tuple[int, int]:
+    """The number of stimuli in the clean phase and after it."""
+    tokens = np.bincount(corpus.targets[corpus.train])
+    clean = int(np.minimum(tokens, parameters.clean_per_keyword).sum())
+    return clean, min(parameters.stimuli, len(corpus.train) - clean)
+
+
+def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
+    order = _stream(seed, ORDER)
+    shuffled = order.permutation(corpus.train)
+    # Taking every keyword's first token, then every second one, keeps both phases balanced.
+    token_number = np.empty(len(shuffled), np.intp)
+    for keyword in range(len(corpus.keywords)):
+        own = corpus.targets[shuffled] == keyword
+        token_number[own] = np.arange(own.sum())
+    balanced = shuffled[np.argsort(token_number, kind="stable")]
+    n_clean, n_stimuli = phase_sizes(parameters, corpus)
+    clean = order.permutation(balanced[:n_clean])
+    stimuli = order.permutation(balanced[n_clean : n_clean + n_stimuli])
+
+    # The draws do not depend on lambda, so a label wrong at .2 is wrong in the same way at .4.
+    noise = _stream(seed, NOISE)
+    truth = corpus.targets[stimuli]
+    is_wrong = noise.random(n_stimuli) < parameters.lambda_
+    other = (truth + noise.integers(1, len(corpus.keywords), n_stimuli)) % len(corpus.keywords)
+    return Lesson(clean, stimuli, np.where(is_wrong, other, truth))
+
+
+def draw_prior(parameters: NmfParameters, rows: int, seed: int) -> Iterator[NDArray[np.float32]]:
+    """The initial kappa = k0 · U(0.5, 1.5), in blocks of rows to spare memory."""
+    rng = _stream(seed, WEIGHTS)
+    for start in range(0, rows, ROWS_PER_DRAW):
+        uniform = rng.random((min(ROWS_PER_DRAW, rows - start), parameters.rank), np.float32)
+        yield (uniform + np.float32(0.5)) * np.float32(parameters.k0)
+
+
+def pauses_for_tests(run: Run[NmfParameters], lesson: Lesson) -> list[int]:
+    """After how many of `lesson.stimuli` the learner is tested."""
+    end = len(lesson.stimuli)
+    return [*range(0, end, run.parameters.test_every), end] if run.wants_curve else [0, end]
+
+
+def score(
+    run: Run[NmfParameters], corpus: Corpus, lesson: Lesson, learned: Indices, answers: Indices
+) -> Result:
+    """Sum up a run from the keywords it learned and its answers (tests × test items)."""
+    truth = corpus.targets[lesson.stimuli]
+    was_wrong = lesson.presented != truth
+    correct = answers == corpus.targets[corpus.test]
+    accuracy = correct.mean(axis=1).tolist()
+    steps = [len(lesson.clean) + point for point in pauses_for_tests(run, lesson)]
+    return Result(
+        metrics={
+            "accuracy": accuracy[-1],
+            "accuracy_after_clean": accuracy[0],
+            "wrong_labels": int(was_wrong.sum()),
+            "corrected": int((was_wrong & (learned == truth)).sum()),
+            "overruled": int((~was_wrong & (learned != truth)).sum()),
+            "n_clean": len(lesson.clean),
+            "n_stimuli": len(lesson.stimuli),
+            "n_test": len(corpus.test),
+            "n_keywords": len(corpus.keywords),
+        },
+        curve={"step": steps, "accuracy": accuracy} if run.wants_curve else None,
+        items={
+            "item": [corpus.utterances[index].name for index in corpus.test],
+            "keyword": [corpus.utterances[index].keyword for index in corpus.test],
+            "answer": [corpus.keywords[answer] for answer in answers[-1]],
+            "correct": correct[-1].tolist(),
+            # McNemar's test of the gain over training compares these with `correct`.
+            "correct_after_clean": correct[0].tolist(),
+        },
+    )
+
+
+def _stream(seed: int, purpose: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose,)))

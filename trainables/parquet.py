@@ -1,0 +1,67 @@
+"""Parquet files that say what they hold and in which format version."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainables.errors import InputError
+from trainables.files import write_whole
+
+HEADER_KEY = b"wordlearn"
+
+
+def write_table(path: Path, table: pa.Table, header: Mapping[str, Any] | None = None) -> None:
+    if header is not None:
+        table = table.replace_schema_metadata({HEADER_KEY: json.dumps(header)})
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    write_whole(path, memoryview(sink.getvalue()))
+
+
+def read_header(file: pq.ParquetFile) -> dict[str, Any]:
+    header: dict[str, Any] = json.loads((file.schema_arrow.metadata or {}).get(HEADER_KEY, "{}"))
+    return header
+
+
+def read_prepared(path: Path, kind: str, format_version: int) -> tuple[pa.Table, dict[str, Any]]:
+    """Read a data set written by `replicate prepare KIND`, with its header."""
+    advice = f"Make one with: replicate prepare {kind} SOURCE OUT"
+    if not path.exists():
+        raise InputError(f"the data set {path} does not exist. {advice}")
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            header = read_header(file)
+            if header.get("kind") != kind:
+                holds = f"it holds {header['kind']}" if "kind" in header else "it has no header"
+                raise InputError(f"{path} is not a prepared {kind} data set: {holds}. {advice}")
+            if header["format_version"] > format_version:
+                raise InputError(
+                    f"{path} has format version {header['format_version']}, and this release "
+                    f"reads up to {format_version}. Upgrade wordlearn-replicate."
+                )
+            return file.read(), header
+    except (OSError, pa.ArrowException) as error:
+        cause = "it is a folder" if path.is_dir() else str(error).rstrip(".")
+        raise InputError(f"{path} is not a prepared {kind} data set: {cause}. {advice}") from error
+
+
+def check_destination(path: Path, kind: str) -> None:
+    """Before any work: refuse a place that cannot be written, or a file that is not ours."""
+    if path.exists():
+        try:
+            with pq.ParquetFile(path) as file:
+                replaceable = read_header(file).get("kind") == kind
+        except (OSError, pa.ArrowException):
+            replaceable = False
+        if not replaceable:
+            raise InputError(
+                f"{path} exists and is not a prepared {kind} data set. Name a new file as OUT."
+            )
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {path}: {folder} is not a writable folder.")
