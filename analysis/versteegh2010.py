@@ -76,7 +76,7 @@ def _draw_all(results: Results, final: pd.DataFrame, folder: Path, label: str) -
         if selected is not None and selected.empty:
             print(f"No {name}: it needs a curve at {needs}.")
             continue
-        figure = Figure(figsize=(5.4, 3.4), layout="constrained")
+        figure = Figure(figsize=(6.2, 3.3), layout="constrained")
         axes = figure.subplots()
         if selected is None:
             summary, title = final, _draw_final_accuracy(axes, final)
@@ -96,7 +96,7 @@ def _figure_2_curves(curves: pd.DataFrame) -> pd.DataFrame:
     if noisy.empty:
         return noisy
     level = min(sorted(noisy["lambda"].unique()), key=lambda value: abs(value - FIGURE_2_LAMBDA))
-    chosen = noisy[noisy["lambda"] == level]
+    chosen: pd.DataFrame = noisy[noisy["lambda"] == level]
     has_papers_thetas = set(FIGURE_2_THETAS) <= set(chosen["theta"])
     return chosen[chosen["theta"].isin(FIGURE_2_THETAS)] if has_papers_thetas else chosen
 
@@ -144,7 +144,7 @@ def _mark_published(axes: Axes, x: float, y: float, colour: str, in_legend: bool
 def _finish(axes: Axes, title: str, chance: float) -> None:
     axes.axhline(chance, color="0.45", linewidth=0.8, linestyle=":", label="chance")
     axes.set(title=title, ylim=(0, 1.02))
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.11), ncols=2, columnspacing=1.2)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 if __name__ == "__main__":

@@ -47,5 +47,6 @@ class ParameterRules:
             rules = {key: rule for key, rule in item.metadata.items() if key != "alias"}
             if kind is float:
                 rules["allow_inf_nan"] = False
-            self._adapters[name] = TypeAdapter(Annotated[kind, Field(**rules)])
+            constrained: Any = Annotated[kind, Field(**rules)]
+            self._adapters[name] = TypeAdapter(constrained)
         return self._adapters[name]

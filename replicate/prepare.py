@@ -37,7 +37,9 @@ def speech(source: Path, out: Path, /, *, speaker: str | None = None) -> None:
     recordings = find_recordings(source, speaker)
     with _needs_extra("speech"):
         from trainables.nmf.data.recordings import corpus_from_recordings
-    _save_corpus(out, corpus_from_recordings(recordings))
+    corpus, rate = corpus_from_recordings(recordings)
+    _save_corpus(out, corpus)
+    console.out.print(f"Analysed at {rate} Hz: the lowest rate among the recordings, up to 16000.")
 
 
 @app.command

@@ -57,7 +57,8 @@ class PackQueue(Searcher):
             if self._deaths.get(run.id, 0) < DEATHS_BEFORE_FAILURE:
                 self._waiting.appendleft(Pack((run,)))
             else:
-                error = f"{trial.get_error()}\nThe worker process died or could not start."
+                cause = Path(trial.error_file).read_text()
+                error = f"{cause}\nThe worker process died or could not start."
                 self._send([Outcome(run.id, Result("failed", error=error))])
 
     # Nothing is restored from Tune's snapshots, so they need not hold the queue.

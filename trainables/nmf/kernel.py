@@ -31,9 +31,10 @@ from trainables.nmf.simd import (
 
 # Rows in a tile. At rank 70 it takes 18 kB, so its second product reads from the L1 cache.
 TILE = 4 * LANES
-# Floors that keep float32 clear of subnormals. An observed count is at least 1.
-MIN_H = 1e-18
-MIN_KAPPA = 1e-30
+# Floors that keep clear of subnormals, which are slow. An observed count is at least 1.
+MIN_FLOAT32 = 1e-30
+MIN_FLOAT64 = 1e-140
+MIN_COLUMN_SUM = 1e-18
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -96,7 +97,7 @@ def _share_out_counts(scratch: Scratch, n_rows: int, u: Doubles, h: Doubles) -> 
     rank = len(u)
     zero = splat(0.0)
     for r in range(rank):
-        u32[r] = u[r]
+        u32[r] = np.maximum(u[r], MIN_FLOAT32)
         store(sums, r * LANES, zero)
     for first in range(0, n_rows, TILE):
         tile = first * tiles.shape[1]
@@ -135,7 +136,7 @@ def _share_out_keyword(row: Doubles, u: Doubles, beta: float, shares: Doubles) -
 @compiled
 def _rescale(h: Doubles, sums: Doubles, u: Doubles) -> None:
     for r in range(len(u)):
-        u[r] = (MIN_H if h[r] < MIN_H else h[r]) / sums[r]
+        u[r] = np.maximum(h[r], MIN_FLOAT64) / sums[r]
 
 
 @compiled
@@ -168,9 +169,9 @@ def _update_audio(
     """Set the stimulus's rows to gamma * kappa + C, and return the column sums of C."""
     audio, width = memory.audio, memory.audio.shape[1]
     for r in range(len(u)):
-        scratch.u[r] = u[r]
+        scratch.u[r] = np.maximum(u[r], MIN_FLOAT32)
     added = np.zeros(width, np.float32)
-    one, floor = splat(1.0), splat(MIN_KAPPA)
+    one, floor = splat(1.0), splat(MIN_FLOAT32)
     for row in range(n_rows):
         at, kept = scratch.offsets[row], row * width
         if first_pass:
@@ -206,16 +207,18 @@ def _learn(memory: Memory, rule: Rule, scratch: Scratch, n_rows: int, keyword: i
     for other in range(len(memory.keywords)):
         if other != keyword:
             for r in range(rank):
-                memory.keywords[other, r] = max(rule.gamma * memory.keywords[other, r], 1e-200)
+                memory.keywords[other, r] = np.maximum(
+                    rule.gamma * memory.keywords[other, r], MIN_FLOAT64
+                )
     for step in range(rule.nw):
-        to_audio, to_keyword = (
-            _update_audio(memory, rule, scratch, n_rows, u, step == 0),
-            np.zeros(rank),
-        )
+        to_audio = _update_audio(memory, rule, scratch, n_rows, u, step == 0)
+        to_keyword = np.zeros(rank)
         _share_out_keyword(keyword_row, u, rule.beta, to_keyword)
         for r in range(rank):
             keyword_row[r] = rule.gamma * old_keyword_row[r] + to_keyword[r]
-            memory.audio_sums[r] = max(rule.gamma * old_audio_sums[r] + to_audio[r], MIN_H)
+            memory.audio_sums[r] = np.maximum(
+                rule.gamma * old_audio_sums[r] + to_audio[r], MIN_COLUMN_SUM
+            )
             h[r] = to_audio[r] + to_keyword[r]
         _rescale(h, _column_sums(memory), u)
 

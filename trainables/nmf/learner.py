@@ -31,7 +31,7 @@ class Learner:
             parameters.nh,
             parameters.nw,
             parameters.decode_steps,
-            decay=float(parameters.gamma) ** np.arange(len(corpus.train) + 1),
+            decay=parameters.gamma ** np.arange(len(corpus.train) + 1, dtype=np.float64),
         )
 
     def present(self, utterances: Indices, labels: Indices, theta: float) -> Indices:
@@ -51,10 +51,10 @@ class _CleanStart:
         clean = draw_lesson(parameters, corpus, seed).clean
         self._learner.present(clean, corpus.targets[clean], theta=0)
         self.activations = self._learner.activations(corpus.test)
-        self._saved = [np.copy(array) for array in self._learner.memory]
+        self._saved = [(array, array.copy()) for array in map(np.asarray, self._learner.memory)]
 
     def rewind(self) -> Learner:
-        for array, saved in zip(self._learner.memory, self._saved, strict=True):
+        for array, saved in self._saved:
             np.copyto(array, saved)
         return self._learner
 

@@ -5,18 +5,22 @@ registers and fixes the order of every sum. Nothing here checks bounds. numba's 
 notice a change to this file: delete `__pycache__` after one.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 from numpy.typing import NDArray
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
+
+# A definition takes numba's typing context first and a call does not, which mypy cannot follow.
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
 class _VectorType(types.Type):
@@ -27,7 +31,7 @@ class _VectorType(types.Type):
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 vector = _VectorType()

@@ -31,7 +31,8 @@ class _Checked:
     rate: int
 
 
-def corpus_from_recordings(recordings: Sequence[Recording]) -> Corpus:
+def corpus_from_recordings(recordings: Sequence[Recording]) -> tuple[Corpus, int]:
+    """The corpus, and the sample rate at which it was analysed."""
     # Sorting by sound makes the result independent of file names and of a manifest's order.
     checked = sorted(_check_all(recordings), key=lambda item: (item.recording.keyword, item.digest))
     recordings = [item.recording for item in checked]
@@ -46,7 +47,7 @@ def corpus_from_recordings(recordings: Sequence[Recording]) -> Corpus:
         Utterance(item.name, item.keyword, test, labels, item.speaker)
         for item, test, labels in zip(recordings, held_out, quantise(frames, held_out), strict=True)
     )
-    return Corpus(utterances, CODEBOOK_SIZES, synthetic=False)
+    return Corpus(utterances, CODEBOOK_SIZES, synthetic=False), common_rate
 
 
 def _read(recording: Recording) -> tuple[NDArray[np.float32], int]:

@@ -1,0 +1,67 @@
+"""Starts the real command line, and watches what it starts in turn."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.25)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+class Driver:
+    def __init__(self, process, temporary):
+        self.process, self.temporary = process, temporary
+        self.descendants = set()
+
+    def watch(self):
+        with suppress(psutil.Error):
+            self.descendants.update(psutil.Process(self.process.pid).children(recursive=True))
+
+    def living(self):
+        return [process for process in self.descendants if is_alive(process)]
+
+    def wait_until(self, condition):
+        wait_until(lambda: self.watch() or condition())
+
+    def finish(self):
+        self.wait_until(lambda: self.process.poll() is not None)
+        return self.process.returncode, self.process.stdout.read()
+
+    def left_behind(self):
+        return [*self.living(), *self.temporary.iterdir()]
+
+
+@contextmanager
+def start_grid(*arguments):
+    # Short, or the product would put Ray's sockets elsewhere.
+    with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
+        # Whatever keeps Ray quiet around the tests must not hide that the product does so itself.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+        with subprocess.Popen(
+            [sys.executable, "-m", "replicate.grid", *map(str, arguments)],
+            env=environment | {"TMPDIR": temporary},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            try:
+                yield Driver(process, Path(temporary))
+            finally:
+                process.kill()

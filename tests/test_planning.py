@@ -1,0 +1,144 @@
+"""Study files, overrides, run ids, packs and cores."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from replicate.packing import PACK_SECONDS, make_packs
+from replicate.plan import make_plan
+from replicate.resources import available_cores
+from replicate.study import Study, find_study, override, read_study
+from trainables.contract import DataInfo, Run
+
+DATA = DataInfo("abc", "synthetic speech", None)
+
+
+def ids(*assignments, data=DATA, **content):
+    study = override(Study(model="nmf", **content), None, assignments)
+    return [run.id for run in make_plan(study, data).runs]
+
+
+def test_spellings_of_one_run_share_an_id():
+    assert ids(fixed={"theta": 0.5}) == ids("theta=.50") == ids(grid={"theta": [0.5, 0.5]})
+    assert ids(fixed={"theta": 1}) == ids(fixed={"theta": 1.0}) == ids("theta = 1")
+    assert ids() == ids("rank=70") == ids("lambda=-0.0") == ids(curves=[])
+    assert ids() == ids(data=DataInfo("abc", "synthetic speech", "/moved.parquet"))
+
+
+def test_an_id_changes_with_parameters_seed_data_and_model_version(monkeypatch):
+    found = [*ids(seeds=2), *ids("gamma=.96"), *ids(data=DataInfo("abd", "", None))]
+    monkeypatch.setattr("trainables.nmf.model.NmfModel.version", 0)
+    assert len({*found, *ids()}) == 5
+
+
+def test_the_shipped_grid_runs_seed_by_seed_with_four_curves():
+    plan = make_plan(read_study(find_study("theta_lambda")), DATA)
+    assert [run.seed for run in plan.runs] == sorted(list(range(20)) * 44)
+    curves = {
+        (run.parameters.lambda_, run.parameters.theta) for run in plan.runs if run.wants_curve
+    }
+    assert curves == {(0, 0), (0.4, 0), (0.4, 0.5), (0.4, 0.9)}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["theta_lamda"], "Did you mean 'theta_lambda'?"),
+        (["gone.toml"], "no study file gone.toml"),
+        (["theta_lambda", "--set", "thta=1"], "Did you mean 'theta'?"),
+        (["theta_lambda", "--set", "theta=1.5"], "less than or equal to 1; got '1.5'"),
+        (["theta_lambda", "--set", "theta=nan"], "theta should be"),
+        (["theta_lambda", "--set", "rank=7.5"], "rank should be a valid integer"),
+        (["theta_lambda", "--set", "theta"], "--set takes KEY=VALUE"),
+        (["theta_lambda", "--set", "nh=1", "--set", "nh=2"], "names nh twice"),
+        (["theta_lambda", "--seeds", "0"], "seeds"),
+        (["theta_lambda", "--seeds", "many"], "--seeds"),
+        (["theta_lambda", "--seeds", "1000000000"], "the limit is 1,000,000"),
+        (["theta_lambda", "--cpus", "0"], "--cpus must be at least 1"),
+        (["theta_lambda", "--data", "."], "replicate prepare speech"),
+        (["theta_lambda", "--name", "../up"], "cannot name a study's folder"),
+        (["theta_lambda", "--store", "s3://bucket"], "takes a local folder"),
+        (["theta_lambda", "--address", "nowhere"], "HOST:PORT"),
+        (["theta_lambda", "--colour"], "--colour"),
+    ],
+)
+def test_bad_arguments_are_named_and_nothing_is_written(replicate, arguments, cause):
+    status, printed = replicate("run", *arguments)
+    assert status == 2
+    assert cause in printed
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("seeds = 2", "model: field required"),
+        ('model = "nmff"', "Did you mean 'nmf'?"),
+        ('model = "nmf"\nseed = 2', "Did you mean 'seeds'?"),
+        ("model = nmf", "not valid TOML"),
+        ('model = "nmf"\n[grid]\ntheta = []', "the axis theta is empty"),
+        ('model = "nmf"\n[grid]\ntheta = 0.5', "grid.theta"),
+        ('model = "nmf"\n[fixed]\ntheta = [0.5]', "Lists go under [grid]"),
+        ('model = "nmf"\n[fixed]\ntheta = true', "theta is not a switch"),
+        ('model = "nmf"\n[fixed]\nnh = 1\n[grid]\nnh = [1]', "in both"),
+        ('model = "nmf"\n[[curves]]\nlamda = 0', "Did you mean 'lambda'?"),
+    ],
+)
+def test_a_bad_study_file_names_its_fault(replicate, text, cause):
+    Path("mine.toml").write_text(text)
+    status, printed = replicate("run", "mine.toml")
+    assert status == 2
+    assert cause in printed
+
+
+def test_a_dry_run_of_a_file_saved_on_windows_writes_nothing(replicate):
+    text = 'model = "nmf"\r\nseeds = 3\r\n[grid]\r\ntheta = [0, 0.5]\r\n'
+    Path("mine.toml").write_text(text, encoding="utf-8-sig")
+    status, printed = replicate("run", "mine.toml", "--dry-run", "--cpus", 1)
+    assert status == 0
+    assert "6 planned, 0 stored, 6 to do" in printed
+    assert "on 1 core of this machine" in printed
+    assert not Path("results").exists()
+
+
+def test_list_shows_studies_and_parameters(replicate):
+    status, printed = replicate("list")
+    assert status == 0
+    assert all(word in printed for word in ("theta_lambda", "880", "gamma", "0.97"))
+
+
+@given(st.lists(st.floats(0.001, 20), max_size=300), st.integers(1, 64))
+def test_packs_keep_every_run_in_order_and_stop_growing_at_their_budget(seconds, workers):
+    runs = [Run(str(number), None, 0, False) for number in range(len(seconds))]
+    costs = {run.id: cost for run, cost in zip(runs, seconds, strict=True)}
+    packs = make_packs(runs, costs, workers)
+    assert [run for pack in packs for run in pack.runs] == runs
+    assert all(sum(costs[run.id] for run in pack.runs[:-1]) <= PACK_SECONDS for pack in packs)
+
+
+def test_packs_shrink_toward_the_end():
+    runs = [Run(str(number), None, 0, False) for number in range(400)]
+    sizes = [len(pack.runs) for pack in make_packs(runs, {run.id: 0.25 for run in runs}, 2)]
+    assert sizes[0] == 32
+    assert sizes[-1] <= 2
+
+
+def test_cores_respect_slurm(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert available_cores() == 1
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "100000")
+    assert available_cores() <= os.cpu_count()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")
+def test_cores_respect_affinity():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+        "from replicate.resources import available_cores; print(available_cores())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

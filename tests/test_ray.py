@@ -1,0 +1,187 @@
+"""The service on real Ray Tune."""
+
+import ipaddress
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+from replicate.engine.environment import temporary_root
+from tests.processes import start_grid, wait_until
+
+STUDY = ["theta_lambda", "--seeds", 16, "--set", "theta=0.7,0.8", "--set", "lambda=0.2,0.5"]
+VARYING = ["seconds", "finished_at"]
+
+
+def stored_ids():
+    files = Path("results/_store/runs").glob("*.parquet")
+    return [run_id for path in files for run_id in pd.read_parquet(path).run_id]
+
+
+def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate, request):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        before = len(stored_ids())
+        with start_grid(*STUDY, "--cpus", 1) as driver:
+            driver.wait_until(lambda before=before: len(stored_ids()) > before)
+            driver.process.send_signal(number)
+            status, printed = driver.finish()
+            if number == signal.SIGKILL:
+                wait_until(lambda: not driver.left_behind(), seconds=30)
+            else:
+                assert status == 130
+                assert "The same command finishes the study" in printed
+                assert not driver.left_behind()
+    assert len(stored_ids()) < 64
+    assert replicate("report")[0] == 1
+    assert Path("results/theta_lambda/figures/figure3_final_accuracy.png").exists()
+
+    with start_grid(*STUDY, "--cpus", 2) as driver:
+        assert driver.finish()[0] == 0
+    assert len(stored_ids()) == len(set(stored_ids())) == 64
+
+    request.getfixturevalue("no_ray")
+    assert replicate("run", *STUDY, "--store", "undisturbed")[0] == 0
+    for name in ("runs", "items"):
+        resumed, undisturbed = (
+            pd.read_parquet(f"{store}/theta_lambda/{name}.parquet").drop(
+                columns=VARYING, errors="ignore"
+            )
+            for store in ("results", "undisturbed")
+        )
+        pd.testing.assert_frame_equal(resumed, undisturbed)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' sockets and memory")
+def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
+    study = ["theta_lambda", "--seeds", 4, "--set", "theta=0,0.9", "--set", "lambda=0,0.4"]
+    addresses, heads, worker_bytes, libraries = set(), {}, [0], set()
+
+    def inspect(driver):
+        for process in driver.living():
+            with suppress(psutil.Error):
+                for connection in process.net_connections():
+                    addresses.update(end.ip for end in (connection.laddr, connection.raddr) if end)
+                command = " ".join(process.cmdline())
+                if "dashboard.py" in command or "gcs_server" in command:
+                    environment = process.environ()
+                    if Path(environment["HOME"], "ray_bootstrap_config.yaml").exists():
+                        heads[process.pid] = environment
+                if command.startswith("ray::") and "train" in command.lower():
+                    worker_bytes.append(process.memory_info().rss)
+                    libraries.update(Path(item.path).name for item in process.memory_maps())
+        return driver.process.poll() is not None
+
+    with start_grid(*study) as driver:
+        driver.wait_until(lambda: inspect(driver))
+        status, printed = driver.finish()
+        assert not driver.left_behind()
+
+    assert status == 0
+    assert addresses
+    assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in addresses)
+    assert len(heads) >= 2
+    for environment in heads.values():
+        assert environment["HOME"].startswith(str(driver.temporary))
+        assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
+        assert environment["RAY_AUTH_MODE"] == "token"
+    assert 0 < max(worker_bytes) < 500e6
+    assert any("llvmlite" in name for name in libraries)
+    assert not any("torch" in name for name in libraries)
+    assert "0/16 done, 0 reused, 0 failed" in printed
+    assert not re.search(r"INFO|WARNING|pid=|Trial|\x1b", printed)
+    assert len(list(Path("results/theta_lambda/figures").iterdir())) == 6
+
+    again = [sys.executable, "-X", "importtime", "-m", "replicate.grid", *map(str, study)]
+    finished = subprocess.run(again, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert "16 stored, 0 to do" in finished.stdout
+    assert "starting Ray" not in finished.stdout
+    assert "pyarrow" in imported
+    assert not imported & {"ray", "numba", "torch"}
+
+
+def test_packs_reuse_single_threaded_workers(replicate):
+    Path("toy.toml").write_text('model = "toy"\nseeds = 200\n[fixed]\nsleep = 0.01')
+    status, printed = replicate("run", "toy.toml", "--cpus", 2)
+    workers = pd.read_parquet("results/toy/items.parquet")
+    assert status == 0
+    assert 10 < int(re.search(r"in (\d+) packs", printed)[1]) < 30
+    assert workers.pid.nunique() <= 2
+    assert os.getpid() not in set(workers.pid)
+    assert set(workers.threads) == {1}
+    assert set(workers.home) == {str(Path.home())}
+    assert pd.read_parquet("results/toy/runs.parquet").score.tolist() == list(range(200))
+
+
+def test_a_run_that_kills_its_worker_fails_alone(replicate):
+    Path("toy.toml").write_text('model = "toy"\n[grid]\ntrouble = ["die", "none", "raise", "exit"]')
+    status, _ = replicate("run", "toy.toml", "--cpus", 2)
+    runs = pd.read_parquet("results/toy/runs.parquet").set_index("trouble")
+    assert status == 1
+    assert runs.status.tolist() == ["failed", "ok", "failed", "failed"]
+    assert "worker process died" in runs.error["die"]
+    assert "ZeroDivisionError" in runs.error["raise"]
+    assert "SystemExit" in runs.error["exit"]
+    assert len(stored_ids()) == 4
+
+
+def test_address_uses_a_running_cluster_survives_a_lost_worker_and_leaves_it_up(
+    replicate, monkeypatch, tmp_path
+):
+    from replicate.engine.cleanup import clean_up
+    from replicate.engine.environment import engine_environment
+    from replicate.resources import Resources
+
+    folder = Path(tempfile.mkdtemp(dir="/tmp"))
+    environment = engine_environment(os.environ, folder, Resources(2))
+    script = (
+        "import ray, sys; context = ray.init('local', num_cpus=2, include_dashboard=False);"
+        "print(context['gcs_address'], flush=True); sys.stdin.readline();"
+        "print(ray.get(ray.remote(lambda: 'up').remote()), flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as head:
+        try:
+            address = head.stdout.readline().strip()
+            for key in environment:
+                if key.startswith("RAY_"):
+                    monkeypatch.setenv(key, environment[key])
+            Path("toy.toml").write_text('model = "toy"\nseeds = 6\n[fixed]\ntrouble = "die_once"')
+            options = ["--address", address, "--set", f"flag={tmp_path}/died"]
+            status, printed = replicate("run", "toy.toml", *options)
+            assert status == 0, printed
+            assert Path("died").exists()
+            assert len(stored_ids()) == 6
+            print(file=head.stdin, flush=True)
+            assert "up\n" in iter(head.stdout.readline, "")
+        finally:
+            clean_up(head.pid, folder)
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once(replicate):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        status, printed = replicate("run", "theta_lambda", "--address", address)
+    assert status == 2
+    assert f"no Ray cluster answers at {address}" in printed
+
+
+def test_a_long_temporary_folder_is_not_used_for_sockets(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/scratch/" + "job" * 20)
+    assert temporary_root() == "/tmp"

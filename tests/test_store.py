@@ -1,0 +1,167 @@
+"""Planned minus stored, and the commands that read the store."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from trainables.files import write_whole
+
+pytestmark = pytest.mark.usefixtures("no_ray")
+
+
+@pytest.fixture(autouse=True)
+def toy_study(replicate):
+    Path("toy.toml").write_text('model = "toy"\nseeds = 2\n[grid]\nx = [0.5, 10]')
+
+
+def table(name="runs", study="toy"):
+    return pd.read_parquet(f"results/{study}/{name}.parquet")
+
+
+def stored_files():
+    return sorted(Path("results/_store/runs").iterdir())
+
+
+def test_the_tables_have_a_typed_column_for_each_parameter_and_metric(replicate):
+    assert replicate("run", "toy.toml")[0] == 0
+    runs = table()
+    assert runs[["seed", "x", "score"]].values.tolist() == [
+        [0, 0.5, 0.5], [0, 10, 10], [1, 0.5, 1.5], [1, 10, 11],
+    ]  # fmt: skip
+    assert (runs.seed.dtype, runs.x.dtype, runs.seconds.dtype) == ("int64", "float64", "float64")
+    assert set(runs.status) == {"ok"}
+    assert "numpy" in json.loads(runs.versions[0])
+    assert runs[["data_hash", "device", "host", "finished_at"]].notna().all(axis=None)
+    assert table("curves").query("step == 2").score.tolist() == runs.score.tolist()
+
+
+def test_only_new_runs_are_computed(replicate, no_ray):
+    def computed_by(*options):
+        no_ray.clear()
+        assert replicate("run", "toy.toml", *options)[0] == 0
+        return [(run.seed, run.parameters.x) for run in no_ray]
+
+    assert len(computed_by()) == 4
+    assert computed_by() == computed_by("--name", "other") == []
+    assert computed_by("--seeds", 3) == [(2, 0.5), (2, 10)]
+    assert computed_by("--set", "x=10.0,7") == [(0, 7), (1, 7)]
+    assert table().x.tolist() == [10, 7, 10, 7]
+
+
+def test_a_run_stored_without_its_curve_is_computed_for_it_once(replicate, no_ray):
+    Path("plain.toml").write_text('model = "toy"\ncurves = []')
+    Path("curved.toml").write_text('model = "toy"')
+    for study in ("plain.toml", "curved.toml", "plain.toml", "curved.toml"):
+        assert replicate("run", study)[0] == 0
+    assert [run.wants_curve for run in no_ray] == [False, True]
+    assert (len(table("curves", "plain")), len(table("curves", "curved"))) == (0, 2)
+    assert len(table("runs", "curved")) == 1
+
+
+def test_a_failed_run_is_shown_kept_and_retried(replicate, no_ray, tmp_path):
+    command = ["run", "toy.toml", "--set", "trouble=raise,none", "--set", f"flag={tmp_path}/fixed"]
+    status, printed = replicate(*command)
+    failed = table().query("status == 'failed'")
+    assert status == 1
+    assert printed.index("ZeroDivisionError: the toy [bold]broke[/bold]") < printed.index(
+        "Computed"
+    )
+    assert len(failed) == 4
+    assert failed.error.str.contains("(?s)Traceback.*toy_model.py").all()
+    status, printed = replicate("status")
+    assert status == 1
+    assert "4 of 8 runs stored, 4 failed" in printed
+
+    Path("fixed").touch()
+    no_ray.clear()
+    assert replicate(*command)[0] == 0
+    assert {run.id for run in no_ray} == set(failed.run_id)
+    assert table().status.tolist() == ["ok"] * 8
+    assert replicate("status", "toy")[0] == 0
+
+
+def test_a_study_stops_when_its_first_runs_all_fail_and_next_tries_others(replicate, no_ray):
+    for _ in range(2):
+        status, printed = replicate("run", "toy.toml", "--seeds", 50, "--set", "trouble=raise")
+        assert status == 1
+        assert "the first 8 runs all failed" in printed
+    assert len(no_ray) == len({run.id for run in no_ray}) == 16
+
+
+def test_a_diverged_run_is_a_result(replicate, no_ray):
+    for _ in range(2):
+        status, printed = replicate("run", "toy.toml", "--set", "trouble=diverge,none")
+    assert status == 0
+    assert "(4 diverged)" in printed
+    assert len(no_ray) == 8
+    assert table().score.isna().tolist() == [True, False] * 4
+
+
+def test_a_damaged_file_is_named_and_its_run_computed_again(replicate, no_ray):
+    replicate("run", "toy.toml")
+    damaged = stored_files()[0]
+    damaged.write_bytes(damaged.read_bytes()[:-20])
+    status, printed = replicate("run", "toy.toml")
+    assert status == 0
+    assert damaged.name in printed
+    assert (len(no_ray), len(table())) == (5, 4)
+
+
+def test_a_run_stored_twice_has_one_row(replicate):
+    replicate("run", "toy.toml")
+    shutil.copy(stored_files()[0], "results/_store/runs/copy.parquet")
+    shutil.rmtree("results/toy")
+    replicate("run", "toy.toml")
+    assert len(table()) == 4
+
+
+def test_a_store_of_a_newer_format_is_refused_untouched(replicate):
+    write_whole(Path("results/_store/format.json"), b'{"format_version": 2}')
+    status, printed = replicate("run", "toy.toml")
+    assert status == 2
+    assert "format version 2" in printed
+    assert len(list(Path("results").rglob("*"))) == 2
+
+
+def test_a_folder_with_the_users_files_is_not_taken(replicate):
+    write_whole(Path("results/toy/runs.parquet"), b"mine")
+    assert replicate("run", "toy.toml")[0] == 2
+    assert Path("results/toy/runs.parquet").read_bytes() == b"mine"
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError("No space left on device")
+
+    write_whole(tmp_path / "folder" / "file", b"old")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        write_whole(tmp_path / "folder" / "file", b"new")
+    assert [path.read_bytes() for path in (tmp_path / "folder").iterdir()] == [b"old"]
+
+
+def test_report_rebuilds_a_studys_tables(replicate):
+    replicate("run", "toy.toml")
+    before = table()
+    Path("results/toy/runs.parquet").unlink()
+    assert replicate("report")[0] == 0
+    pd.testing.assert_frame_equal(table(), before)
+
+
+def test_rerun_repeats_a_run_and_notices_a_difference(replicate, monkeypatch):
+    replicate("run", "theta_lambda", "--seeds", 1, "--set", "theta=.7", "--set", "lambda=.2")
+    run_id = table(study="theta_lambda").run_id.item()
+    status, printed = replicate("rerun", run_id[:8])
+    assert status == 0
+    assert "Identical" in printed
+    assert "synthetic" in printed
+
+    monkeypatch.setattr("trainables.nmf.protocol.NOISE", 99)
+    status, printed = replicate("rerun", run_id)
+    assert status == 1
+    assert "Differs in metrics" in printed
+    assert len(stored_files()) == 1
+    assert replicate("rerun", "nothing")[0] == 2

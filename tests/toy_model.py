@@ -1,0 +1,61 @@
+"""A model that costs nothing, and misbehaves on request."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadpoolctl import threadpool_info
+
+from trainables.contract import DataInfo, Model, Result, parameter
+
+
+@dataclass(frozen=True)
+class ToyParameters:
+    x: float = parameter(0.0, "The score is x + seed")
+    sleep: float = parameter(0.0, "Seconds that a run takes")
+    trouble: str = parameter("none", "raise, diverge, exit, die, or die_once")
+    flag: str = parameter("", "A file whose presence ends the trouble")
+
+
+class ToyModel(Model):
+    name = "toy"
+    version = 1
+    parameters = ToyParameters
+
+    def load_data(self, path):
+        return None, DataInfo("0" * 16, "no data", None)
+
+    def describe(self, parameters, data):
+        return "nothing"
+
+    def estimate_seconds(self, run, data):
+        return 0.25
+
+    def train(self, runs, data):
+        for run in runs:
+            yield self._train_one(run.parameters, run.seed, run.wants_curve)
+
+    def _train_one(self, p, seed, wants_curve):
+        time.sleep(p.sleep)
+        trouble = "none" if p.flag and Path(p.flag).exists() else p.trouble
+        if trouble == "raise":
+            raise ZeroDivisionError("the toy [bold]broke[/bold]")
+        if trouble == "diverge":
+            return Result("diverged", error="score is not finite at step 1")
+        if trouble == "exit":
+            raise SystemExit(3)
+        if trouble == "die_once":
+            Path(p.flag).touch()
+        if trouble.startswith("die"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return Result(
+            metrics={"score": p.x + seed},
+            curve={"step": [1, 2], "score": [0.0, p.x + seed]} if wants_curve else None,
+            items={
+                "pid": [os.getpid()],
+                "home": [os.environ["HOME"]],
+                "threads": [max(pool["num_threads"] for pool in threadpool_info())],
+            },
+        )
