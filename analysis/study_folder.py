@@ -71,6 +71,7 @@ def read_results(folder: Path, model: str) -> Results:
 
 
 def run_script(analyse: Callable[[Path], None], description: str | None) -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # θ in an ASCII locale
     parser = ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="a study's folder, such as results/NAME")
     try:

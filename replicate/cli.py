@@ -161,6 +161,7 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def main(*command: str) -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # θ in an ASCII locale
     # SLURM and `ray job stop` send SIGTERM where a user presses Ctrl-C.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -129,7 +129,7 @@ def test_a_bad_manifest_names_its_fault(replicate, words, header, extra_row, cau
 def test_speaker_selects_from_a_manifest(replicate, words):
     rows = [(*row, "ann" if number % 2 else "bo") for number, row in enumerate(words)]
     write_manifest(("path", "keyword", "speaker"), rows)
-    assert prepared(replicate, "m.csv", "--speaker", "bo").speaker.tolist() == ["bo"] * 15
+    assert prepared(replicate, "m.csv", "--speaker", "Bo").speaker.tolist() == ["bo"] * 15
     status, printed = replicate("prepare", "speech", "m.csv", "x.parquet", "--speaker", "cy")
     assert status == 2
     assert "Valid: ann, bo" in printed

@@ -14,6 +14,7 @@ CODEBOOK_SIZES = (150, 150, 100)
 MAX_SAMPLE_RATE = 16_000
 WINDOW_SECONDS = 0.025
 HOP_SECONDS = 0.010
+DELTA_FRAMES = 9  # librosa's default; docs/versteegh2010.md shows what 5 changes
 MAX_CODEBOOK_FRAMES = 100_000
 
 Frames = NDArray[np.float32]  # streams × frames × coefficients
@@ -30,7 +31,10 @@ def mfcc_streams(samples: NDArray[np.float32], rate: int, common_rate: int) -> F
         win_length=round(WINDOW_SECONDS * common_rate),
         hop_length=round(HOP_SECONDS * common_rate),
     )
-    derivatives = [librosa.feature.delta(static, order=order, mode="nearest") for order in (1, 2)]
+    derivatives = [
+        librosa.feature.delta(static, width=DELTA_FRAMES, order=order, mode="nearest")
+        for order in (1, 2)
+    ]
     return np.stack([static, *derivatives]).transpose(0, 2, 1).astype(np.float32)
 
 

@@ -33,9 +33,10 @@ def find_recordings(source: Path, speaker: str | None) -> list[Recording]:
         speakers = sorted({recording.speaker for recording in recordings} - {""})
         if not speakers:
             raise InputError(f"{source} names no speakers; --speaker needs a speaker column.")
-        if _canonical(speaker) not in speakers:
+        wanted = _canonical(speaker).casefold()
+        recordings = [item for item in recordings if item.speaker.casefold() == wanted]
+        if not recordings:
             raise unknown_name("speaker", speaker, speakers)
-        recordings = [item for item in recordings if item.speaker == _canonical(speaker)]
     _check_keywords(source, sorted({recording.keyword for recording in recordings}))
     return recordings
 
