@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark install
+.PHONY: run test lint benchmark install .venv-pictures
 
 run: .venv/installed-speech
 	$(BIN)/python -m replicate.grid theta_lambda $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -17,8 +17,14 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.nmf
+	$(BIN)/python -m benchmarks.curiosity
 
 install: .venv/installed-dev
+
+# timm needs torchvision, which must match its torch exactly, so it has an environment of its own.
+.venv-pictures:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 pytest hypothesis --editable '.[pictures]'
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'

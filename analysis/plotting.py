@@ -55,6 +55,14 @@ def draw_band(axes: Axes, summary: pd.DataFrame, x: str, colour: Any, **line: An
     axes.fill_between(summary[x], mean - margin, mean + margin, color=colour, alpha=0.18, lw=0)
 
 
+def mark_published(axes: Axes, x: float, y: float, colour: Any, label: str | None = None) -> None:
+    axes.plot(x, y, "D", ms=5.5, mfc="white", mec=colour, mew=1.2, label=label, zorder=5)
+
+
+def explain_published(axes: Axes, label: str) -> None:
+    mark_published(axes, float("nan"), float("nan"), "0.2", label)
+
+
 def save(figure: Figure, folder: Path, name: str, notes: Iterable[str]) -> None:
     """Write the figure with its notes below it, where they cannot be separated from it."""
     characters = int(figure.get_figwidth() * 72 / (0.55 * NOTE_POINTS))
@@ -65,12 +73,5 @@ def save(figure: Figure, folder: Path, name: str, notes: Iterable[str]) -> None:
         figure.savefig(folder / f"{name}.{suffix}", dpi=200, bbox_inches="tight")
 
 
-def remove(folder: Path, names: Iterable[str]) -> None:
-    """Delete the figures of these names, and no file of the user's."""
-    for name in names:
-        for suffix in FORMATS:
-            for path in [*folder.glob(f"{name}.{suffix}"), *folder.glob(f"*=*/{name}.{suffix}")]:
-                path.unlink(missing_ok=True)
-    for variant in folder.glob("*=*/"):
-        if not any(variant.iterdir()):
-            variant.rmdir()
+def file_names(names: Iterable[str]) -> list[str]:
+    return [f"{name}.{suffix}" for name in names for suffix in FORMATS]

@@ -4,12 +4,16 @@ import json
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from analysis import plotting
+
+MAX_VARIANTS_DRAWN = 12
 
 
 class AnalysisError(Exception):
@@ -21,32 +25,80 @@ class Results:
     runs: pd.DataFrame
     curves: pd.DataFrame
     parameters: Sequence[str]
+    label: str = ""  # the values that set this variant apart
 
     @property
     def finished(self) -> pd.DataFrame:
         return self.runs[self.runs["status"] == "ok"]
 
-    def variants(self, axes: Sequence[str]) -> Iterator[tuple[str, "Results"]]:
+    @property
+    def finished_curves(self) -> pd.DataFrame:
+        return self.select(self.finished).curves
+
+    def select(self, runs: pd.DataFrame) -> "Results":
+        return replace(
+            self, runs=runs, curves=self.curves[self.curves["run_id"].isin(runs["run_id"])]
+        )
+
+    def variants(self, axes: Sequence[str]) -> Iterator["Results"]:
         """Split by every other parameter that varies, so that no mean mixes two settings."""
         others = [
             name for name in self.parameters if name not in axes and self.runs[name].nunique() > 1
         ]
         if not others:
-            yield "", self
+            yield self
             return
         for values, runs in self.runs.groupby(others):
             label = ",".join(f"{name}={value}" for name, value in zip(others, values, strict=True))
-            curves = self.curves[self.curves["run_id"].isin(runs["run_id"])]
-            yield label, Results(runs, curves, self.parameters)
+            yield replace(self.select(runs), label=label)
 
-    def notes(self) -> list[str]:
+    def notes(self, counts_left_out: bool = True) -> list[str]:
         """What must stand beside any result: the kind of data, runs left out, and caveats."""
         first = self.runs.iloc[0]
         notes = [f"Data: {first['data_kind']} ({first['data_name']})."]
-        for status in ("diverged", "failed"):
+        if self.label:
+            notes.append(f"With {self.label}.")
+        for status in ("diverged", "failed") if counts_left_out else ("failed",):
             if count := (self.runs["status"] == status).sum():
                 notes.append(f"Left out: {count} of {len(self.runs)} runs {status}.")
         return notes + [caveat for caveat in self.runs["caveat"].unique() if caveat]
+
+
+def analyse_variants(
+    folder: Path,
+    model: str,
+    axes: Sequence[str],
+    analyse: Callable[[Results, Path | None], None],
+    remove_old: Callable[[Path], None],
+) -> None:
+    """Call `analyse` on each variant with finished runs, with the folder to draw in, if any."""
+    variants = list(read_results(folder, model).variants(axes))
+    remove_old(folder)
+    for position, results in enumerate(variants):
+        if results.label:
+            print(f"--- {results.label}")
+        figures = folder / "figures" / results.label
+        if results.finished.empty:
+            print("No finished runs.", *results.notes(), sep="\n")
+        elif position < MAX_VARIANTS_DRAWN:
+            with plotting.style():
+                analyse(results, figures)
+            if drawn := sorted(path.stem for path in figures.glob("*.png")):
+                print(f"Figures (PNG and PDF) in {figures}: {', '.join(drawn)}")
+        else:
+            analyse(results, None)
+            print(f"No figures: only the first {MAX_VARIANTS_DRAWN} settings are drawn.")
+        print(flush=True)
+
+
+def remove_outputs(folder: Path, names: Sequence[str]) -> None:
+    """Delete the files of these names under figures/, and no file of the user's."""
+    figures = folder / "figures"
+    for variant in [*figures.glob("*=*/"), figures]:
+        for name in names:
+            (variant / name).unlink(missing_ok=True)
+        if variant.is_dir() and not any(variant.iterdir()):
+            variant.rmdir()
 
 
 def read_results(folder: Path, model: str) -> Results:

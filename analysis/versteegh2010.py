@@ -6,9 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis import plotting
+from analysis import plotting, text_tables
 from analysis.intervals import describe_seeds, mean_over_seeds
-from analysis.study_folder import Results, read_results, run_script
+from analysis.study_folder import Results, analyse_variants, remove_outputs, run_script
 
 BASELINE, LEARNING_CURVES, FINAL_ACCURACY = FIGURES = (
     "figure1_baseline",
@@ -20,31 +20,22 @@ PUBLISHED_AFTER_CLEAN = 0.41
 PUBLISHED_FINAL = {(0.0, 0.0): 0.94, (0.4, 0.0): 0.74, (0.4, 0.5): 0.82, (0.4, 0.9): 0.90}
 FIGURE_2_LAMBDA = 0.4
 FIGURE_2_THETAS = (0.0, 0.5, 0.9)
-MAX_VARIANTS_DRAWN = 12
 
 
 def analyse(folder: Path) -> None:
-    variants = list(read_results(folder, "nmf").variants(["theta", "lambda"]))
-    remove_figures(folder)
-    for position, (label, results) in enumerate(variants):
-        if label:
-            print(f"With {label}:")
-        if results.finished.empty:
-            print("No finished runs.", *results.notes(), sep="\n", end="\n\n")
-            continue
-        summary = mean_over_seeds(results.finished, ["lambda", "theta"], "accuracy")
-        print("Final accuracy", format_table(summary), describe_seeds(summary), sep="\n")
-        print(*results.notes(), sep="\n")
-        if position < MAX_VARIANTS_DRAWN:
-            with plotting.style():
-                _draw_all(results, summary, folder / "figures" / label, label)
-        else:
-            print(f"No figures: only the first {MAX_VARIANTS_DRAWN} settings are drawn.")
-        print(flush=True)
+    analyse_variants(folder, "nmf", ["theta", "lambda"], _analyse_variant, remove_figures)
 
 
 def remove_figures(folder: Path) -> None:
-    plotting.remove(folder / "figures", FIGURES)
+    remove_outputs(folder, plotting.file_names(FIGURES))
+
+
+def _analyse_variant(results: Results, folder: Path | None) -> None:
+    summary = mean_over_seeds(results.finished, ["lambda", "theta"], "accuracy")
+    print("Final accuracy", format_table(summary), describe_seeds(summary), sep="\n")
+    print(*results.notes(), sep="\n")
+    if folder:
+        _draw_all(results, summary, folder)
 
 
 def format_table(summary: pd.DataFrame) -> str:
@@ -57,21 +48,18 @@ def format_table(summary: pd.DataFrame) -> str:
     ).pivot(index="theta", columns="lambda", values="cell")
     rows = [["θ", *(f"λ = {value:g}" for value in cells.columns)]]
     rows += [[f"{theta:g}", *row.fillna("-")] for theta, row in cells.iterrows()]
-    return "\n".join(
-        (f"{first:<7}" + "".join(f"{cell:<15}" for cell in rest)).rstrip() for first, *rest in rows
-    )
+    return text_tables.for_terminal(rows)
 
 
-def _draw_all(results: Results, final: pd.DataFrame, folder: Path, label: str) -> None:
+def _draw_all(results: Results, final: pd.DataFrame, folder: Path) -> None:
     first = results.finished.iloc[0]
-    curves = results.curves[results.curves["run_id"].isin(results.finished["run_id"])]
+    curves = results.finished_curves
     baseline = curves[(curves["lambda"] == 0) & (curves["theta"] == 0)]
     drawings = (
         (BASELINE, baseline, "θ = 0, λ = 0"),
         (LEARNING_CURVES, _figure_2_curves(curves), "λ above 0"),
         (FINAL_ACCURACY, None, ""),
     )
-    drawn = []
     for name, selected, needs in drawings:
         if selected is not None and selected.empty:
             print(f"No {name}: it needs a curve at {needs}.")
@@ -84,10 +72,8 @@ def _draw_all(results: Results, final: pd.DataFrame, folder: Path, label: str) -
             summary = mean_over_seeds(selected, ["lambda", "theta", "step"], "accuracy")
             title = _draw_curves(axes, summary, first["n_clean"])
         _finish(axes, f"{title} ({first['data_kind']})", chance=1 / first["n_keywords"])
-        sizes = f"{first['n_test']:.0f} test items." + (f" With {label}." if label else "")
+        sizes = f"{first['n_test']:.0f} test items."
         plotting.save(figure, folder, name, [describe_seeds(summary), sizes, *results.notes()])
-        drawn.append(name)
-    print(f"Figures (PNG and PDF) in {folder}: {', '.join(drawn)}")
 
 
 def _figure_2_curves(curves: pd.DataFrame) -> pd.DataFrame:
@@ -112,8 +98,8 @@ def _draw_curves(axes: Axes, summary: pd.DataFrame, n_clean: int) -> str:
             axes, curve, "step", colour, label=f"θ = {theta:g}", marker=marker, markevery=5
         )
         if (level, theta) in PUBLISHED_FINAL:
-            _mark_published(axes, last, PUBLISHED_FINAL[level, theta], colour)
-    _mark_published(axes, n_clean, PUBLISHED_AFTER_CLEAN, "0.2", in_legend=True)
+            plotting.mark_published(axes, last, PUBLISHED_FINAL[level, theta], colour)
+    plotting.mark_published(axes, n_clean, PUBLISHED_AFTER_CLEAN, "0.2", "paper (one run)")
     axes.axvspan(0, n_clean, color="0.94", zorder=0)
     axes.text(n_clean / 2, 0.25, "clean phase", rotation=90, ha="center", va="center", size=7)
     axes.set(xlabel="Stimuli presented", ylabel="Test accuracy", xlim=(0, 1.02 * last))
@@ -129,16 +115,11 @@ def _draw_final_accuracy(axes: Axes, summary: pd.DataFrame) -> str:
         plotting.draw_band(axes, line, "theta", colour, label=f"λ = {level:g}", marker=marker)
     published = {key: value for key, value in PUBLISHED_FINAL.items() if key[0] in colours}
     for (level, theta), accuracy in published.items():
-        _mark_published(axes, theta, accuracy, colours[level])
+        plotting.mark_published(axes, theta, accuracy, colours[level])
     if published:
-        _mark_published(axes, float("nan"), float("nan"), "0.2", in_legend=True)
+        plotting.explain_published(axes, "paper (one run)")
     axes.set(xlabel="Confidence threshold θ", ylabel="Final test accuracy", xlim=(-0.02, 1.02))
     return "Active learning at each noise level"
-
-
-def _mark_published(axes: Axes, x: float, y: float, colour: str, in_legend: bool = False) -> None:
-    label = "paper (one run)" if in_legend else None
-    axes.plot(x, y, "D", ms=5.5, mfc="white", mec=colour, mew=1.2, label=label, zorder=5)
 
 
 def _finish(axes: Axes, title: str, chance: float) -> None:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.nmf_numpy import SparseLearner
 from tests.nmf_oracle import DenseLearner, run_protocol
-from trainables.contract import Run
+from trainables.contract import Context, Run
 from trainables.nmf.model import NmfModel
 from trainables.nmf.parameters import NmfParameters
 
@@ -29,7 +29,7 @@ def timed(function, *arguments):
 
 def kernel_run(corpus, seed):
     """A run alone, so it shares no clean phase with another."""
-    return next(NmfModel().train([Run("", PARAMETERS, seed, wants_curve=False)], corpus))
+    return next(NmfModel().train([Run("", PARAMETERS, seed, wants_curve=False)], corpus, Context()))
 
 
 def dense_seconds_from_sample(corpus, sizes):

@@ -41,6 +41,8 @@ def run(
     address: str | None = None,
     cpus: int | None = None,
     gpus_per_trial: float | None = None,
+    keep_models: bool = False,
+    checkpoint_seconds: float = 60,
 ) -> int:
     """Compute the runs of a study that the store lacks, then write its tables and figures.
 
@@ -65,20 +67,26 @@ def run(
     cpus
         Cores to use. Default: all that affinity and SLURM allow.
     gpus_per_trial
-        The share of a GPU for each trial.
+        The share of a GPU for each trial; 0 for CPUs. Default: for the curiosity agent, chosen
+        from the cards present; for the NMF learner, 0.
+    keep_models
+        Keep each run's best weights as safetensors.
+    checkpoint_seconds
+        How often a long run saves its state.
     """
-    from replicate.resources import choose_resources
-    from replicate.run import run_study
+    from replicate.resources import Request
+    from replicate.run import Options, run_study
     from replicate.store import Store
     from replicate.study import find_study, override, read_study
     from replicate.view import View
 
     path = find_study(study)
     chosen = override(read_study(path), seeds, assignments or ())
-    resources = choose_resources(cpus, gpus_per_trial, address)
+    request = Request(cpus, gpus_per_trial, address)
+    options = Options(_data_path(data), request, dry_run, keep_models, checkpoint_seconds)
     opened = Store(store)
     view = View(opened, path.stem if name is None else name)
-    return OK if run_study(chosen, view, opened, _data_path(data), resources, dry_run) else FAILED
+    return OK if run_study(chosen, view, opened, options) else FAILED
 
 
 @app.command(name="list")

@@ -70,11 +70,17 @@ def expand_conditions(study: Study) -> list[Condition]:
     return conditions
 
 
-def make_plan(study: Study, data: DataInfo) -> Plan:
+def make_plan(study: Study, data: DataInfo, wants_weights: bool = False) -> Plan:
     model, conditions = find_model(study.model), expand_conditions(study)
     values = [public_values(condition.parameters) for condition in conditions]
     runs = [
-        Run(run_id(model, own, data.hash, seed), condition.parameters, seed, condition.wants_curve)
+        Run(
+            run_id(model, own, data.hash, seed),
+            condition.parameters,
+            seed,
+            condition.wants_curve,
+            wants_weights,
+        )
         for seed in range(study.seeds)
         for condition, own in zip(conditions, values, strict=True)
     ]

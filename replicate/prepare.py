@@ -11,7 +11,14 @@ from replicate import console
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
+    from trainables.curiosity.data.pictures import Extractor
     from trainables.nmf.corpus import Corpus
+
+INSTALL = {
+    "speech": "pip install -c constraints.txt -e '.[speech]'",
+    "synthesis": "pip install -c constraints.txt -e '.[synthesis]'",
+    "pictures": "make .venv-pictures, and use .venv-pictures/bin/replicate for this command",
+}
 
 app = App(name="prepare", help="Turn raw material into a data set for --data.")
 
@@ -59,6 +66,64 @@ def synthetic_speech(out: Path, /) -> None:
     _save_corpus(out, synthesise_corpus())
 
 
+@app.command
+def scenes(
+    source: Path,
+    out: Path,
+    /,
+    *,
+    tensors: Path | None = None,
+    images: Path | None = None,
+    splits: Path | None = None,
+) -> None:
+    """Prepare scenes for the curiosity agent.
+
+    For the paper's exact data, clone github.com/horotat/curiosity as SOURCE, and name the folder
+    data/ha_bbox_vggs of github.com/lgelderloos/curiosity with --tensors.
+
+    Parameters
+    ----------
+    source
+        The authors' repository or its data folder; Flickr30k Entities (a folder with Sentences
+        and Annotations); or a Parquet file or folder with the columns image_id, object_id, word,
+        features and, optionally, split.
+    out
+        The Parquet file to write.
+    tensors
+        The authors' feature tensors. Default: ha_bbox_vggs beside their other files.
+    images
+        Flickr30k's pictures. Default: SOURCE/flickr30k-images.
+    splits
+        For Flickr30k Entities, the folder with the authors' three split lists. Default: a split
+        by a hash of the image id.
+    """
+    from trainables.curiosity.data.sources import prepare_scenes
+    from trainables.curiosity.scenes import SPLITS
+    from trainables.parquet import check_destination
+
+    check_destination(out, "scenes")
+    given = {"tensors": tensors, "images": images, "splits": splits}
+    folders = {name: folder for name, folder in given.items() if folder}
+    objects = prepare_scenes(source, out, folders, console.out.print, _load_vgg)
+    prepared = objects.to_scenes()
+    counts = ", ".join(f"{prepared.count(index)} {split}" for index, split in enumerate(SPLITS))
+    console.out.print(
+        f"Wrote {out}: {len(prepared.splits)} scenes ({counts}), {len(prepared.words)} objects, "
+        f"{len(prepared.vocabulary)} words, {prepared.features.shape[1]} features; "
+        f"data hash {prepared.content_hash()}"
+    )
+    if repeated := objects.labels.duplicated(["image_id", "word"]).sum():
+        console.warn(
+            f"{repeated} objects repeat a word of their scene, so it cannot pick them out."
+        )
+
+
+def _load_vgg() -> "Extractor":
+    with _needs_extra("pictures"):
+        from trainables.curiosity.data.vgg import Vgg16
+    return Vgg16()
+
+
 def _save_corpus(out: Path, corpus: "Corpus") -> None:
     from trainables.nmf.data.corpus_file import write_corpus
 
@@ -76,5 +141,5 @@ def _needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f"this needs {error.name}. In the project's folder, run: pip install -e '.[{extra}]'"
+            f"this needs {error.name}. In the project's folder, run: {INSTALL[extra]}"
         ) from error

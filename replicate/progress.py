@@ -1,7 +1,7 @@
 """The one progress display: a bar on a terminal, plain lines elsewhere."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -9,7 +9,7 @@ from typing import Self
 from rich.progress import BarColumn, Progress, TextColumn
 
 from replicate.console import out
-from trainables.execution import Outcome
+from trainables.events import Advance, Event, Outcome
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -18,8 +18,9 @@ class StudyProgress:
     def __init__(self, costs: Mapping[str, float], reused: int) -> None:
         self.computed = self.failed = 0
         self._costs, self._reused = costs, reused
-        self._total_cost, self._cost_done = sum(costs.values()), 0.0
-        self._first: tuple[float, float] | None = None  # the time and cost at the first result
+        self._shares: dict[str, float] = {}  # of the runs under way
+        self._cost_left, self._cost_done = sum(costs.values()), 0.0
+        self._first: tuple[float, float] | None = None  # the time and cost at the first report
         self._last_line = 0.0
         self._bar = Progress(
             BarColumn(bar_width=None),
@@ -28,12 +29,12 @@ class StudyProgress:
             disable=not out.is_interactive,
             transient=True,
         )
-        self._task = self._bar.add_task(self._line("starting Ray"), total=self._total_cost)
+        self._task = self._bar.add_task("", total=1)
 
     def __enter__(self) -> Self:
+        self._show("starting Ray")
         if out.is_interactive:
             self._bar.start()
-        self._show("starting Ray")
         return self
 
     def __exit__(
@@ -42,29 +43,40 @@ class StudyProgress:
         if out.is_interactive:
             self._bar.stop()
 
-    def advance(self, outcomes: list[Outcome]) -> None:
-        failures = sum(outcome.result.status == "failed" for outcome in outcomes)
-        self.failed += failures
-        self.computed += len(outcomes) - failures
-        self._cost_done += sum(self._costs[outcome.run_id] for outcome in outcomes)
-        self._first = self._first or (time.monotonic(), self._cost_done)
-        self._show(self._time_left(*self._first))
+    def advance(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Advance):
+                if event.run_id not in self._shares:  # what a checkpoint held sets no pace
+                    self._cost_done -= event.share_done * self._costs[event.run_id]
+                self._move(event.run_id, event.share_done)
+            elif isinstance(event, Outcome):
+                self._move(event.run_id, 1)
+                del self._shares[event.run_id]
+                self.failed += event.result.status == "failed"
+                self.computed += event.result.status != "failed"
+        if self._shares or self.computed or self.failed:
+            self._first = self._first or (time.monotonic(), self._cost_done)
+            self._show(self._time_left(*self._first))
+
+    def _move(self, run_id: str, share: float) -> None:
+        cost = (share - self._shares.get(run_id, 0)) * self._costs[run_id]
+        self._shares[run_id] = share
+        self._cost_done += cost
+        self._cost_left -= cost
 
     def _time_left(self, since: float, cost_then: float) -> str:
-        """From the pace since the first result, which leaves out the start-up."""
+        """From the pace since the first report, which leaves out the start-up."""
         elapsed, done = time.monotonic() - since, self._cost_done - cost_then
         if elapsed < 2 or done <= 0:
             return "time left unknown"
-        left = max(self._total_cost - self._cost_done, 0) * elapsed / done
-        return f"{timedelta(seconds=round(left))} left"
-
-    def _line(self, ending: str) -> str:
-        done, planned = self._reused + self.computed, self._reused + len(self._costs)
-        return f"{done}/{planned} done, {self._reused} reused, {self.failed} failed, {ending}"
+        return f"{timedelta(seconds=round(max(self._cost_left, 0) * elapsed / done))} left"
 
     def _show(self, ending: str) -> None:
+        done, planned = self._reused + self.computed, self._reused + len(self._costs)
+        line = f"{done}/{planned} done, {self._reused} reused, {self.failed} failed, {ending}"
         if out.is_interactive:
-            self._bar.update(self._task, completed=self._cost_done, description=self._line(ending))
+            share = self._cost_done / (self._cost_done + self._cost_left)
+            self._bar.update(self._task, completed=share, description=line)
         elif not self._last_line or time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            out.print(self._line(ending))
+            out.print(line)

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from trainables.contract import DataInfo, Model, Run, Status, public_values
-from trainables.execution import Outcome
+from trainables.events import Outcome
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,6 @@ class Record:
     device: str
     host: str
     finished_at: datetime
-
-    def satisfies(self, run: Run[Any]) -> bool:
-        if self.status == "ok":
-            return self.curve is not None or not run.wants_curve
-        return self.status == "diverged"
 
 
 _TYPES = {

@@ -16,6 +16,7 @@ class Entry:
 
 MODELS = {
     "nmf": Entry("trainables.nmf.model:NmfModel", "analysis.versteegh2010"),
+    "curiosity": Entry("trainables.curiosity.model:CuriosityModel", "analysis.gelderloos2020"),
 }
 
 

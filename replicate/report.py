@@ -31,6 +31,8 @@ def rebuild(view: View, ledger: Ledger) -> None:
         out.print()
         analysis.analyse(view.folder)
     out.print(f"Tables: {view.folder}/{{runs,curves,items}}.parquet")
+    if (example := ledger.plan.runs[0]).wants_weights:
+        out.print(f"Weights: {ledger.store.weights_path(example.id).parent}/RUN_ID.safetensors")
     show_status(view, ledger)
 
 

@@ -10,7 +10,7 @@ from replicate.registry import find_model
 from replicate.store import Store
 from trainables.contract import Run
 from trainables.errors import InputError
-from trainables.execution import compute
+from trainables.execution import Execution
 
 
 def rerun(store: Store, id_prefix: str, data_path: Path | None) -> bool:
@@ -36,14 +36,14 @@ def rerun(store: Store, id_prefix: str, data_path: Path | None) -> bool:
     run = Run(stored.run_id, ParameterRules(model).build(values), stored.seed, bool(stored.curve))
     out.print(f"Run {run.id}: {model.name}, seed {run.seed}, on {info.kind} ({info.name})")
     out.print(" ".join(f"{name}={value}" for name, value in values.items()))
-    again = make_record(model, info, run, next(compute(model, [run], data)))
+    again = make_record(model, info, run, next(Execution(model, data).outcomes([run])))
     if again.status == "failed":
         out.print(again.error, style="red")
         return False
     before = json.loads(stored.metrics)
     for name, value in json.loads(again.metrics).items():
         out.print(f"  {name}: {value} (stored: {before.get(name, 'none')})")
-    if caveat := model.caveat(run.parameters):
+    if caveat := model.caveat(run.parameters, info):
         out.print(caveat)
     if stored.status == "failed":
         store.add([again])

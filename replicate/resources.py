@@ -1,35 +1,41 @@
-"""Where a study runs, and on how much."""
+"""What the user asked to run on, and what this machine has."""
 
+import json
 import math
 import os
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 
 from trainables.errors import InputError
 
 
 @dataclass(frozen=True)
-class Resources:
-    cpus: int | None  # None only on a cluster: all that it has
+class Request:
+    cpus: int | None = None
+    gpus_per_trial: float | None = None
     address: str | None = None
 
-    @property
-    def workers(self) -> int:
-        """The trials expected at once. A cluster's size is not known before Ray starts."""
-        return self.cpus or 16
+    def __post_init__(self) -> None:
+        if self.cpus is not None and self.cpus < 1:
+            raise InputError(f"--cpus must be at least 1; got {self.cpus}.")
+        if self.gpus_per_trial and not 0.01 <= self.gpus_per_trial <= 1:
+            raise InputError(
+                f"--gpus-per-trial is 0 or a share from 0.01 to 1; got {self.gpus_per_trial:g}."
+            )
 
-    def __str__(self) -> str:
-        cores = "all cores" if self.cpus is None else f"{self.cpus} core{'s' * (self.cpus != 1)}"
-        return f"{cores} of {f'the cluster at {self.address}' if self.address else 'this machine'}"
+
+@dataclass(frozen=True)
+class Hardware:
+    cpus: int
+    gpus: int = 0
+    card_bytes: int | None = None  # of the smallest; None where no card is behind the GPUs
 
 
-def choose_resources(
-    cpus: int | None, gpus_per_trial: float | None, address: str | None
-) -> Resources:
-    if cpus is not None and cpus < 1:
-        raise InputError(f"--cpus must be at least 1; got {cpus}.")
-    if gpus_per_trial:
-        raise InputError("no model here runs on a GPU; leave out --gpus-per-trial.")
-    return Resources(cpus if address else cpus or available_cores(), address)
+def local_hardware(request: Request) -> Hardware:
+    cards = [] if request.gpus_per_trial == 0 else _local_cards()
+    return Hardware(request.cpus or available_cores(), len(cards), min(cards, default=None))
 
 
 def available_cores() -> int:
@@ -38,3 +44,12 @@ def available_cores() -> int:
 
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
     return int(min(cpu_count(), int(granted) if granted else math.inf))
+
+
+def _local_cards() -> list[int]:
+    """Ask PyTorch, whose build may lack CUDA, in a process that takes its memory along."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    command = [sys.executable, "-P", "-m", "trainables.gpu"]
+    cards: list[int] = json.loads(subprocess.check_output(command))
+    return cards

@@ -24,6 +24,7 @@ class Store:
         self.root = Path(location).expanduser()
         self._marker = self.root / "_store" / "format.json"
         self._runs = self.root / "_store" / "runs"
+        self._checkpoints = self.root / "_store" / "checkpoints"
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"the store {self.root} is a file, not a folder.")
         if self.exists():
@@ -48,6 +49,15 @@ class Store:
             for record in _read_file(path, wanted):
                 records[record.run_id] = preferred(records.get(record.run_id, record), record)
         return records
+
+    def weights_path(self, run_id: str) -> Path:
+        return self.root / "_store" / "weights" / f"{run_id}.safetensors"
+
+    def checkpoint_path(self, run_id: str) -> Path:
+        return self._checkpoints / f"{run_id}.safetensors"
+
+    def checkpointed(self) -> list[str]:
+        return [path.stem for path in self._checkpoints.glob("*.safetensors")]
 
     def _check_format(self) -> None:
         try:

@@ -34,7 +34,9 @@ def build_tables(ledger: Ledger) -> dict[str, pa.Table]:
     }
     metrics = [json.loads(record.metrics) for record in records]
     metric_names = dict.fromkeys(name for own in metrics for name in own)
-    caveats = pa.array([plan.model.caveat(run.parameters) for run, _ in entries], pa.string())
+    caveats = pa.array(
+        [plan.model.caveat(run.parameters, plan.data) for run, _ in entries], pa.string()
+    )
     keys = pa.table(stored("run_id", "seed") | parameters | stored("data_kind"))
     return {
         "curves": _unnest(

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from replicate import registry
 from replicate.cli import execute
+from trainables.execution import Execution
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,8 +36,6 @@ def replicate(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def no_ray(monkeypatch):
     """Compute in this process, and list the runs computed. For tests that are not about Ray."""
-    from trainables.execution import compute
-
     computed = []
 
     class InProcessEngine:
@@ -49,13 +48,12 @@ def no_ray(monkeypatch):
         def __exit__(self, *error):
             pass
 
-        def outcomes(self):
-            model, path = self.job.model, self.job.data.path
+        def events(self):
+            model, path, runs = self.job.model, self.job.data.path, self.job.runs
             data, _ = model.load_data(Path(path) if path else None)
-            for pack in self.job.packs:
-                for run, outcome in zip(pack.runs, compute(model, pack.runs, data), strict=True):
-                    computed.append(run)
-                    yield [outcome]
+            for run, outcome in zip(runs, Execution(model, data).outcomes(runs), strict=True):
+                computed.append(run)
+                yield [outcome]
 
     monkeypatch.setattr("replicate.run.Engine", InProcessEngine)
     return computed

@@ -1,20 +1,24 @@
-"""The kernel against the dense transcription of the equations."""
+"""The kernel and the PyTorch stack against the dense transcription of the equations."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.corpora import make_corpus
+from tests.devices import DEVICES, OnDevice, needs_card
 from tests.nmf_oracle import DenseLearner, hac_vector, run_protocol
-from trainables.contract import Run
+from trainables.contract import Context, Run
 from trainables.nmf.features import hac_features
-from trainables.nmf.learner import Learner, train
+from trainables.nmf.learner import Learner
+from trainables.nmf.memory import Memory
 from trainables.nmf.model import NmfModel
 from trainables.nmf.parameters import NmfParameters
 from trainables.nmf.protocol import draw_lesson
+from trainables.nmf.stack import LearnerStack
 
 corpora = st.builds(
     make_corpus,
@@ -39,6 +43,43 @@ all_parameters = st.builds(
 )
 
 
+on_every_path = pytest.mark.parametrize(
+    "device", [None, "cpu", pytest.param("cuda", marks=needs_card)], ids=["kernel", "cpu", "cuda"]
+)
+
+
+def train(runs, corpus, device=None):
+    return NmfModel().train(runs, corpus, OnDevice(device) if device else Context())
+
+
+class StackOfOne:
+    """The stack, behind the interface of the kernel's learner."""
+
+    def __init__(self, parameters, corpus, seed, device):
+        self.stack, self.device = (
+            LearnerStack([Run("", parameters, seed, False)], corpus, device),
+            device,
+        )
+
+    @property
+    def memory(self):
+        stack = self.stack
+        parts = (
+            stack.audio[0, :-1],
+            stack.learned_at[0, :-1],
+            stack.audio_sums[0],
+            stack.keywords[0],
+        )
+        return Memory(*(part.cpu().numpy() for part in parts), np.array([stack.clock]))
+
+    def activations(self, utterances):
+        return self.stack.activations(torch.tensor(utterances).to(self.device))[0].cpu().numpy()
+
+    def present(self, utterances, labels, theta):
+        arguments = (utterances, labels, np.array([theta]))
+        return self.stack.present(*(torch.tensor(a).to(self.device) for a in arguments)).tolist()
+
+
 def kappa_of(learner, features, gamma):
     """The kernel's kappa on the rows that it keeps: the used audio rows, then the keywords."""
     memory = learner.memory
@@ -48,11 +89,14 @@ def kappa_of(learner, features, gamma):
     return rows, np.vstack([audio, memory.keywords])
 
 
-@settings(max_examples=120)
+@on_every_path
+@settings(max_examples=60)
 @given(corpora, all_parameters, st.integers(0, 99))
-def test_every_step_follows_the_equations(corpus, parameters, seed):
+def test_every_step_follows_the_equations(device, corpus, parameters, seed):
     """Learning amplifies rounding, so the oracle starts each step from the kernel's state."""
-    learner, oracle = Learner(parameters, corpus, seed), DenseLearner(parameters, corpus, seed)
+    arguments = (parameters, corpus, seed)
+    learner = StackOfOne(*arguments, device) if device else Learner(*arguments)
+    oracle = DenseLearner(*arguments)
     features = hac_features(corpus, parameters.lags)
     lesson = draw_lesson(parameters, corpus, seed)
     for utterance, label in zip(lesson.stimuli, lesson.presented, strict=True):
@@ -76,9 +120,10 @@ def test_every_step_follows_the_equations(corpus, parameters, seed):
         oracle.W = oracle.kappa / oracle.kappa.sum(axis=0)
 
 
+@on_every_path
 @pytest.mark.parametrize("gamma", [0.5, 0.85, 0.97, 1.0])
 @pytest.mark.parametrize("theta", [0.0, 0.7, 1.0])
-def test_a_whole_run_makes_the_oracles_decisions(theta, gamma):
+def test_a_whole_run_makes_the_oracles_decisions(theta, gamma, device):
     """At gamma .5, 200 stimuli shrink the prior by 1e-60, far past the range of float32."""
     corpus = make_corpus(n_keywords=4, train=50, test=5, frames=(12, 25), sizes=(20, 15))
     parameters = NmfParameters(
@@ -86,7 +131,7 @@ def test_a_whole_run_makes_the_oracles_decisions(theta, gamma):
     )
     learned, answers = run_protocol(DenseLearner, parameters, corpus, seed=1, curve=True)
 
-    (result,) = train([Run("", parameters, 1, wants_curve=True)], corpus)
+    (result,) = train([Run("", parameters, 1, wants_curve=True)], corpus, device)
 
     lesson = draw_lesson(parameters, corpus, seed=1)
     truth = corpus.targets[lesson.stimuli]
@@ -141,6 +186,18 @@ def test_a_result_depends_neither_on_pack_mates_nor_on_its_curve():
     assert list(train(runs[::-1], corpus)) == alone[::-1]
     with_curves = train([replace(run, wants_curve=True) for run in runs], corpus)
     assert [replace(result, curve=None) for result in with_curves] == alone
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_stack_gives_each_run_the_kernels_result(device):
+    corpus = make_corpus(train=20)
+    runs = [
+        Run("", NmfParameters(theta=theta, lambda_=level, rank=12), seed, wants_curve=True)
+        for seed in (0, 1)
+        for level in (0.0, 0.4)
+        for theta in (0.0, 0.8, 1.0)
+    ]
+    assert list(train(runs, corpus, device)) == list(train(runs, corpus))
 
 
 @pytest.mark.parametrize("beta", [1e-3, 1e6])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.corpora import make_corpus
-from trainables.contract import Run
+from trainables.contract import Context, Run
 from trainables.errors import InputError
 from trainables.nmf.data.corpus_file import BUILT_IN, read_corpus
 from trainables.nmf.data.sentences import KEYWORD_ROLES, compose_sentences
@@ -90,7 +90,7 @@ def test_parameters_that_the_corpus_cannot_serve_are_refused(parameters, cause):
 
 def test_on_the_built_in_corpus_the_gate_corrects_labels_and_helps(corpus):
     runs = [Run("", NmfParameters(theta=theta, lambda_=0.4), 0, False) for theta in (0, 0.8)]
-    passive, active = (result.metrics for result in NmfModel().train(runs, corpus))
+    passive, active = (result.metrics for result in NmfModel().train(runs, corpus, Context()))
     assert passive["corrected"] == passive["overruled"] == 0
     assert active["corrected"] > 5 * active["overruled"]
     assert active["accuracy"] > passive["accuracy"] + 0.1

@@ -1,4 +1,4 @@
-"""Study files, overrides, run ids, packs and cores."""
+"""Study files, overrides, run ids and cores."""
 
 import os
 import subprocess
@@ -6,14 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from replicate.packing import PACK_SECONDS, make_packs
 from replicate.plan import make_plan
 from replicate.resources import available_cores
 from replicate.study import Study, find_study, override, read_study
-from trainables.contract import DataInfo, Run
+from trainables.contract import DataInfo
 
 DATA = DataInfo("abc", "synthetic speech", None)
 
@@ -64,6 +61,11 @@ def test_the_shipped_grid_runs_seed_by_seed_with_four_curves():
         (["theta_lambda", "--name", "../up"], "cannot name a study's folder"),
         (["theta_lambda", "--store", "s3://bucket"], "takes a local folder"),
         (["theta_lambda", "--address", "nowhere"], "HOST:PORT"),
+        (["theta_lambda", "--gpus-per-trial", "1.5"], "a share from 0.01 to 1"),
+        (["theta_lambda", "--keep-models"], "hands back no weights"),
+        (["lr_search", "--set", "selection=curious"], "'novelty' or 'curiosity'; got 'curious'"),
+        (["lr_search", "--set", "lr=0"], "lr should be greater than 0"),
+        (["lr_search", "--data", "."], "replicate prepare scenes"),
         (["theta_lambda", "--colour"], "--colour"),
     ],
 )
@@ -102,7 +104,7 @@ def test_a_dry_run_of_a_file_saved_on_windows_writes_nothing(replicate):
     status, printed = replicate("run", "mine.toml", "--dry-run", "--cpus", 1)
     assert status == 0
     assert "6 planned, 0 stored, 6 to do" in printed
-    assert "on 1 core of this machine" in printed
+    assert "on 1 core" in printed
     assert not Path("results").exists()
 
 
@@ -110,22 +112,6 @@ def test_list_shows_studies_and_parameters(replicate):
     status, printed = replicate("list")
     assert status == 0
     assert all(word in printed for word in ("theta_lambda", "880", "gamma", "0.97"))
-
-
-@given(st.lists(st.floats(0.001, 20), max_size=300), st.integers(1, 64))
-def test_packs_keep_every_run_in_order_and_stop_growing_at_their_budget(seconds, workers):
-    runs = [Run(str(number), None, 0, False) for number in range(len(seconds))]
-    costs = {run.id: cost for run, cost in zip(runs, seconds, strict=True)}
-    packs = make_packs(runs, costs, workers)
-    assert [run for pack in packs for run in pack.runs] == runs
-    assert all(sum(costs[run.id] for run in pack.runs[:-1]) <= PACK_SECONDS for pack in packs)
-
-
-def test_packs_shrink_toward_the_end():
-    runs = [Run(str(number), None, 0, False) for number in range(400)]
-    sizes = [len(pack.runs) for pack in make_packs(runs, {run.id: 0.25 for run in runs}, 2)]
-    assert sizes[0] == 32
-    assert sizes[-1] <= 2
 
 
 def test_cores_respect_slurm(monkeypatch):

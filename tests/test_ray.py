@@ -11,12 +11,15 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from replicate.engine.environment import temporary_root
 from tests.processes import start_grid, wait_until
+from trainables.execution import SECONDS_KEY
 
 STUDY = ["theta_lambda", "--seeds", 16, "--set", "theta=0.7,0.8", "--set", "lambda=0.2,0.5"]
 VARYING = ["seconds", "finished_at"]
@@ -109,17 +112,45 @@ def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
     assert not imported & {"ray", "numba", "torch"}
 
 
-def test_packs_reuse_single_threaded_workers(replicate):
+def test_packs_reuse_workers_that_have_one_thread_and_see_no_gpu(replicate):
     Path("toy.toml").write_text('model = "toy"\nseeds = 200\n[fixed]\nsleep = 0.01')
     status, printed = replicate("run", "toy.toml", "--cpus", 2)
     workers = pd.read_parquet("results/toy/items.parquet")
     assert status == 0
-    assert 10 < int(re.search(r"in (\d+) packs", printed)[1]) < 30
+    assert 10 < int(re.search(r"(\d+) packs on 2 cores", printed)[1]) < 30
     assert workers.pid.nunique() <= 2
     assert os.getpid() not in set(workers.pid)
     assert set(workers.threads) == {1}
+    assert set(workers.cards) == {""}
     assert set(workers.home) == {str(Path.home())}
     assert pd.read_parquet("results/toy/runs.parquet").score.tolist() == list(range(200))
+
+
+def test_a_killed_long_run_goes_on_from_its_checkpoint_to_the_same_result(replicate, request):
+    study = ["curiosity_seeds", "--seeds", 1, "--set", "selection=curiosity", "--keep-models"]
+    study += ["--gpus-per-trial", 0]
+    checkpoints = Path("results/_store/checkpoints")
+    with start_grid(*study, "--checkpoint-seconds", 0.2) as driver:
+        driver.wait_until(lambda: any(checkpoints.glob("*.safetensors")))
+        driver.process.kill()
+        wait_until(lambda: not driver.left_behind(), seconds=30)
+    (checkpoint,) = checkpoints.glob("*.safetensors")
+    # A mark that the result can carry only by way of this file.
+    save_file(load_file(checkpoint) | {SECONDS_KEY: np.array(1e6)}, checkpoint)
+
+    assert replicate("run", *study)[0] == 0
+
+    assert pd.read_parquet("results/curiosity_seeds/runs.parquet").seconds.item() > 1e6
+    assert not checkpoint.exists()
+    request.getfixturevalue("no_ray")
+    assert replicate("run", *study, "--store", "undisturbed")[0] == 0
+    stores = ("results", "undisturbed")
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(f"{store}/curiosity_seeds/curves.parquet") for store in stores)
+    )
+    np.testing.assert_equal(
+        *(load_file(f"{store}/_store/weights/{checkpoint.name}") for store in stores)
+    )
 
 
 def test_a_run_that_kills_its_worker_fails_alone(replicate):
@@ -132,45 +163,6 @@ def test_a_run_that_kills_its_worker_fails_alone(replicate):
     assert "ZeroDivisionError" in runs.error["raise"]
     assert "SystemExit" in runs.error["exit"]
     assert len(stored_ids()) == 4
-
-
-def test_address_uses_a_running_cluster_survives_a_lost_worker_and_leaves_it_up(
-    replicate, monkeypatch, tmp_path
-):
-    from replicate.engine.cleanup import clean_up
-    from replicate.engine.environment import engine_environment
-    from replicate.resources import Resources
-
-    folder = Path(tempfile.mkdtemp(dir="/tmp"))
-    environment = engine_environment(os.environ, folder, Resources(2))
-    script = (
-        "import ray, sys; context = ray.init('local', num_cpus=2, include_dashboard=False);"
-        "print(context['gcs_address'], flush=True); sys.stdin.readline();"
-        "print(ray.get(ray.remote(lambda: 'up').remote()), flush=True); sys.stdin.read()"
-    )
-    with subprocess.Popen(
-        [sys.executable, "-c", script],
-        env=environment,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as head:
-        try:
-            address = head.stdout.readline().strip()
-            for key in environment:
-                if key.startswith("RAY_"):
-                    monkeypatch.setenv(key, environment[key])
-            Path("toy.toml").write_text('model = "toy"\nseeds = 6\n[fixed]\ntrouble = "die_once"')
-            options = ["--address", address, "--set", f"flag={tmp_path}/died"]
-            status, printed = replicate("run", "toy.toml", *options)
-            assert status == 0, printed
-            assert Path("died").exists()
-            assert len(stored_ids()) == 6
-            print(file=head.stdin, flush=True)
-            assert "up\n" in iter(head.stdout.readline, "")
-        finally:
-            clean_up(head.pid, folder)
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once(replicate):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from trainables.contract import DataInfo, Model, Result, parameter
+from tests.processes import wait_until
+from trainables.contract import DataInfo, Footprint, Model, Result, parameter
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class ToyParameters:
     sleep: float = parameter(0.0, "Seconds that a run takes")
     trouble: str = parameter("none", "raise, diverge, exit, die, or die_once")
     flag: str = parameter("", "A file whose presence ends the trouble")
+    meet: int = parameter(0, "Processes to wait for, in the folder `flag`")
 
 
 class ToyModel(Model):
@@ -33,12 +35,18 @@ class ToyModel(Model):
     def estimate_seconds(self, run, data):
         return 0.25
 
-    def train(self, runs, data):
+    def footprint(self, run, data):
+        return Footprint(stack_key=run.parameters.x, run_bytes=2**20, shared_bytes=0)
+
+    def train(self, runs, data, context):
         for run in runs:
             yield self._train_one(run.parameters, run.seed, run.wants_curve)
 
     def _train_one(self, p, seed, wants_curve):
         time.sleep(p.sleep)
+        if p.meet:  # every process waits until as many are running at once
+            Path(p.flag, str(os.getpid())).touch()
+            wait_until(lambda: len(list(Path(p.flag).iterdir())) >= p.meet, seconds=90)
         trouble = "none" if p.flag and Path(p.flag).exists() else p.trouble
         if trouble == "raise":
             raise ZeroDivisionError("the toy [bold]broke[/bold]")
@@ -55,6 +63,7 @@ class ToyModel(Model):
             curve={"step": [1, 2], "score": [0.0, p.x + seed]} if wants_curve else None,
             items={
                 "pid": [os.getpid()],
+                "cards": [os.environ.get("CUDA_VISIBLE_DEVICES")],
                 "home": [os.environ["HOME"]],
                 "threads": [max(pool["num_threads"] for pool in threadpool_info())],
             },

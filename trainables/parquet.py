@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,16 @@ from trainables.files import write_whole
 HEADER_KEY = b"wordlearn"
 
 
-def write_table(path: Path, table: pa.Table, header: Mapping[str, Any] | None = None) -> None:
+def write_table(
+    path: Path,
+    table: pa.Table,
+    header: Mapping[str, Any] | None = None,
+    rows_per_group: int | None = None,
+) -> None:
     if header is not None:
         table = table.replace_schema_metadata({HEADER_KEY: json.dumps(header)})
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    pq.write_table(table, sink, rows_per_group, compression="zstd", write_page_checksum=True)
     write_whole(path, memoryview(sink.getvalue()))
 
 
@@ -28,8 +34,11 @@ def read_header(file: pq.ParquetFile) -> dict[str, Any]:
     return header
 
 
-def read_prepared(path: Path, kind: str, format_version: int) -> tuple[pa.Table, dict[str, Any]]:
-    """Read a data set written by `replicate prepare KIND`, with its header."""
+@contextmanager
+def open_prepared(
+    path: Path, kind: str, format_version: int
+) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
+    """Open a data set written by `replicate prepare KIND`, with its header."""
     advice = f"Make one with: replicate prepare {kind} SOURCE OUT"
     if not path.exists():
         raise InputError(f"the data set {path} does not exist. {advice}")
@@ -44,7 +53,7 @@ def read_prepared(path: Path, kind: str, format_version: int) -> tuple[pa.Table,
                     f"{path} has format version {header['format_version']}, and this release "
                     f"reads up to {format_version}. Upgrade wordlearn-replicate."
                 )
-            return file.read(), header
+            yield file, header
     except (OSError, pa.ArrowException) as error:
         cause = "it is a folder" if path.is_dir() else str(error).rstrip(".")
         raise InputError(f"{path} is not a prepared {kind} data set: {cause}. {advice}") from error

@@ -4,61 +4,99 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
+import ray
 from ray import tune
 from threadpoolctl import threadpool_limits
 
+from trainables import gpu
 from trainables.contract import Model, Run
-from trainables.execution import Outcome, compute
+from trainables.events import Event, Notice, Outcome
+from trainables.execution import Execution
 
-# How long a finished run waits for company: each report becomes one file in the store.
+# How long an event waits for company: each report with outcomes becomes one file in the store.
 LINGER_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    model: Model[Any, Any]
+    data: "ray.ObjectRef[Any]"  # its arrays are read in place, from the node's one copy
+    gpu_share: float
+    checkpoint_seconds: float
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    runs: Sequence[Run[Any]]
+    # By reference, because Tune sends a trial's config back with every result.
+    checkpoints: "Mapping[str, ray.ObjectRef[bytes]]"
 
 
 class PackTrainable(tune.Trainable):
     """Trains in a thread, so that the core stays busy while Tune collects the results."""
 
-    def setup(  # type: ignore[override]
-        self,
-        config: dict[str, Any],
-        model: Model[Any, Any],
-        data: Any,
-        environment: Mapping[str, str],
-    ) -> None:
-        os.environ.update(environment)
-        self._model, self._data = model, data
+    def setup(self, config: dict[str, Any], worker: WorkerSetup) -> None:  # type: ignore[override]
+        os.environ.update(worker.environment)
         threadpool_limits(1)
+        self._worker, self._data = worker, ray.get(worker.data)
+        self._device = gpu.claim(worker.gpu_share)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        runs = new_config["pack"].runs
-        self._unreported = len(runs)
-        self._finished: SimpleQueue[Outcome | BaseException] = SimpleQueue()
-        threading.Thread(target=self._train, args=(runs,), daemon=True).start()
+        self._assignment: Assignment | None = new_config["assignment"]
         return True
 
     def step(self) -> dict[str, Any]:
-        outcomes = [self._take(timeout=None)]
+        # Not in `setup`: Tune may discard a new actor for one that has come free meanwhile.
+        if self._assignment:
+            self._start(self._assignment)
+            self._assignment = None
+        events = [self._take(timeout=None)]
         deadline = time.monotonic() + LINGER_SECONDS
-        while self._unreported and outcomes[-1].result.status != "failed":
+        while self._unreported and not _is_failure(events[-1]):
             try:
-                outcomes.append(self._take(timeout=max(deadline - time.monotonic(), 0)))
+                events.append(self._take(timeout=max(deadline - time.monotonic(), 0)))
             except Empty:
                 break
-        return {"outcomes": outcomes, "done": not self._unreported}
+        return {"events": events, "done": not self._unreported}
 
-    def _train(self, runs: Sequence[Run[Any]]) -> None:
+    def _start(self, assignment: Assignment) -> None:
+        self._unreported = len(assignment.runs)
+        self._events: SimpleQueue[Event | BaseException] = SimpleQueue()
+        if self._device == "cpu":
+            self._events.put(Notice("warning: PyTorch finds no card behind a GPU; using the CPU."))
+        threading.Thread(target=self._train, args=(assignment,), daemon=True).start()
+
+    def _train(self, assignment: Assignment) -> None:
         try:
-            for outcome in compute(self._model, runs, self._data):
-                self._finished.put(outcome)
+            execution = Execution(
+                self._worker.model,
+                self._data,
+                self._events.put,
+                self._device,
+                self._worker.checkpoint_seconds,
+                {
+                    run_id: ray.get(reference)
+                    for run_id, reference in assignment.checkpoints.items()
+                },
+            )
+            for outcome in execution.outcomes(assignment.runs):
+                self._events.put(outcome)
         except BaseException as error:  # such as SystemExit, which would leave `step` waiting
-            self._finished.put(error)
+            self._events.put(error)
 
-    def _take(self, timeout: float | None) -> Outcome:
-        outcome = self._finished.get(timeout=timeout)
-        if isinstance(outcome, BaseException):
-            raise RuntimeError(f"the training thread ended with {outcome!r}") from outcome
-        self._unreported -= 1
-        return outcome
+    def _take(self, timeout: float | None) -> Event:
+        event = self._events.get(timeout=timeout)
+        if isinstance(event, BaseException):
+            raise RuntimeError(f"the training thread ended with {event!r}") from event
+        self._unreported -= isinstance(event, Outcome)
+        return event
+
+
+def _is_failure(event: Event) -> bool:
+    return isinstance(event, Outcome) and event.result.status == "failed"

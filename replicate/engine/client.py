@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
@@ -19,11 +19,12 @@ from urllib.parse import urlsplit
 
 from replicate.engine.cleanup import clean_up
 from replicate.engine.environment import engine_environment, temporary_root
-from replicate.packing import Pack
-from replicate.resources import Resources
-from trainables.contract import DataInfo, Model
+from replicate.resources import Hardware, Request
+from replicate.scheduling import Estimate
+from replicate.store import Store
+from trainables.contract import DataInfo, Model, Run
 from trainables.errors import InputError
-from trainables.execution import Outcome
+from trainables.events import Event, Outcome
 
 LOG_LINES_SHOWN = 15
 
@@ -36,8 +37,12 @@ class EngineError(Exception):
 class Job:
     model: Model[Any, Any]
     data: DataInfo
-    packs: Sequence[Pack]
-    resources: Resources
+    runs: Sequence[Run[Any]]
+    estimates: Mapping[str, Estimate]
+    request: Request
+    hardware: Hardware | None  # for a private Ray; a cluster is asked for its own
+    store: Store  # the engine only reads checkpoints from it
+    checkpoint_seconds: float
 
 
 class Engine:
@@ -56,7 +61,9 @@ class Engine:
                 stdout=log,
                 stderr=log,
                 pass_fds=[theirs.fileno()],
-                env=engine_environment(os.environ, self._folder, self._job.resources),
+                env=engine_environment(
+                    os.environ, self._folder, is_private=bool(self._job.hardware)
+                ),
                 start_new_session=True,
             )
         return self
@@ -68,15 +75,17 @@ class Engine:
         self._connection.close()
         self._process.communicate()
 
-    def outcomes(self) -> Iterator[list[Outcome]]:
-        """Yield outcomes as they arrive, until every run has one."""
-        awaited = sum(len(pack.runs) for pack in self._job.packs)
+    def events(self) -> Iterator[list[Event]]:
+        """Yield events as they arrive, until every run has an outcome."""
+        awaited = len(self._job.runs)
         try:
             self._connection.send(self._job)
             while awaited:
-                outcomes = self._connection.recv()
-                awaited -= len(outcomes)
-                yield outcomes
+                events = self._connection.recv()
+                if isinstance(events, InputError):
+                    raise events
+                awaited -= sum(isinstance(event, Outcome) for event in events)
+                yield events
         except (EOFError, ConnectionError) as error:
             log = self._log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
             raise EngineError(

@@ -7,8 +7,6 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from replicate.resources import Resources
-
 # Ray adds up to 66 bytes to its folder for sockets, whose paths end at 103 bytes on macOS.
 MAX_TEMPORARY_ROOT = 24
 REAL_HOME = "WORDLEARN_REAL_HOME"
@@ -21,7 +19,7 @@ def temporary_root() -> str:
 
 
 def engine_environment(
-    inherited: Mapping[str, str], folder: Path, resources: Resources
+    inherited: Mapping[str, str], folder: Path, is_private: bool
 ) -> dict[str, str]:
     environment = {
         **inherited,
@@ -34,9 +32,8 @@ def engine_environment(
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-        "TUNE_MAX_PENDING_TRIALS_PG": str(resources.workers),
     }
-    if resources.address:
+    if not is_private:
         return environment
 
     # A Ray head asks the cloud metadata addresses which cloud it is on, whatever the usage

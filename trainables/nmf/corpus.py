@@ -46,6 +46,10 @@ class Corpus:
     def mean_frames(self) -> float:
         return float(np.mean([utterance.labels.shape[1] for utterance in self.utterances]))
 
+    @cached_property
+    def max_frames(self) -> int:
+        return int(max(utterance.labels.shape[1] for utterance in self.utterances))
+
     def content_hash(self) -> str:
         """A hash of all that a result depends on, and not of the file's name or encoding."""
         digest = hashlib.sha256(json.dumps([self.codebook_sizes, self.synthetic]).encode())

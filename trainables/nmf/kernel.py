@@ -16,6 +16,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from trainables.nmf.features import Counts
+from trainables.nmf.memory import MIN_COLUMN_SUM, MIN_FLOAT32, MIN_FLOAT64, Memory
 from trainables.nmf.simd import (
     LANES,
     at_least,
@@ -31,26 +32,12 @@ from trainables.nmf.simd import (
 
 # Rows in a tile. At rank 70 it takes 18 kB, so its second product reads from the L1 cache.
 TILE = 4 * LANES
-# Floors that keep clear of subnormals, which are slow. An observed count is at least 1.
-MIN_FLOAT32 = 1e-30
-MIN_FLOAT64 = 1e-140
-MIN_COLUMN_SUM = 1e-18
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
-
-
-class Memory(NamedTuple):
-    """kappa: all that the learner remembers."""
-
-    audio: Floats  # used dimensions × rank padded to whole vectors, as of `learned_at`
-    learned_at: NDArray[np.int64]  # the clock when each audio row was last learned
-    audio_sums: Doubles  # column sums over all audio dimensions, as of now
-    keywords: Doubles  # keywords × rank, as of now
-    clock: NDArray[np.int64]  # one element: the stimuli learned so far
 
 
 class Scratch(NamedTuple):

@@ -11,9 +11,10 @@ from trainables.contract import Result, Run
 from trainables.nmf import kernel
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.features import Features, hac_features
-from trainables.nmf.kernel import TILE, Doubles, Indices, Memory, Rule, Scratch
+from trainables.nmf.kernel import TILE, Doubles, Indices, Rule, Scratch
+from trainables.nmf.memory import initial_memory
 from trainables.nmf.parameters import NmfParameters
-from trainables.nmf.protocol import draw_lesson, draw_prior, pauses_for_tests, score
+from trainables.nmf.protocol import draw_lesson, pauses_for_tests, score
 from trainables.nmf.simd import LANES, aligned_zeros
 
 _features = lru_cache(maxsize=1)(hac_features)
@@ -23,7 +24,8 @@ class Learner:
     def __init__(self, parameters: NmfParameters, corpus: Corpus, seed: int) -> None:
         features = _features(corpus, parameters.lags)
         self.counts = features.counts
-        self.memory = _initial_memory(parameters, features, len(corpus.keywords), seed)
+        audio = aligned_zeros(len(features.used), -(-parameters.rank // LANES) * LANES)
+        self.memory = initial_memory(parameters, features, len(corpus.keywords), seed, audio)
         self.scratch = _scratch(features, self.memory.audio.shape[1])
         self.rule = Rule(
             float(parameters.beta),
@@ -77,29 +79,7 @@ def _train_one(run: Run[NmfParameters], corpus: Corpus, start: _CleanStart) -> R
         stimuli, labels = lesson.stimuli[begin:end], lesson.presented[begin:end]
         learned.append(learner.present(stimuli, labels, run.parameters.theta))
         tests.append(learner.activations(corpus.test))
-    if not np.isfinite(tests[-1]).all():
-        step = len(lesson.clean) + len(lesson.stimuli)
-        return Result("diverged", error=f"keyword activations are not finite at step {step}")
-    return score(run, corpus, lesson, np.concatenate(learned), np.argmax(tests, axis=2))
-
-
-def _initial_memory(
-    parameters: NmfParameters, features: Features, n_keywords: int, seed: int
-) -> Memory:
-    """Keep the rows that the corpus uses; the others matter only through the column sums."""
-    rank, used = parameters.rank, features.used
-    audio = aligned_zeros(len(used), -(-rank // LANES) * LANES)
-    audio_sums, keywords = np.zeros(rank), []
-    first = 0
-    for block in draw_prior(parameters, features.dimensions + n_keywords, seed):
-        audio_part, keyword_part = np.split(block, [max(features.dimensions - first, 0)])
-        low, high = np.searchsorted(used, [first, first + len(block)])
-        audio[low:high, :rank] = audio_part[used[low:high] - first]
-        audio_sums += audio_part.sum(axis=0, dtype=np.float64)
-        keywords.append(keyword_part.astype(np.float64))
-        first += len(block)
-    learned_at, clock = np.zeros(len(used), np.int64), np.zeros(1, np.int64)
-    return Memory(audio, learned_at, audio_sums, np.concatenate(keywords), clock)
+    return score(run, corpus, lesson, np.concatenate(learned), np.array(tests))
 
 
 def _scratch(features: Features, width: int) -> Scratch:

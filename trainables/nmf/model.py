@@ -1,13 +1,14 @@
 """The learner's entry in the model contract."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from trainables.contract import DataInfo, Model, Result, Run
+from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run
 from trainables.errors import InputError
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
-from trainables.nmf.protocol import phase_sizes
+from trainables.nmf.protocol import ITEMS_PER_TEST_PASS, phase_sizes
 
 # One update of h, per frame of speech and column of W.
 SECONDS_PER_UPDATE = 5e-10
@@ -48,7 +49,7 @@ class NmfModel(Model[NmfParameters, Corpus]):
             f"{len(data.test)} test items"
         )
 
-    def caveat(self, parameters: NmfParameters) -> str:
+    def caveat(self, parameters: NmfParameters, data: DataInfo) -> str:
         changed = [
             f"{name} {getattr(parameters, name):g}"
             for name in UNSTATED
@@ -70,7 +71,24 @@ class NmfModel(Model[NmfParameters, Corpus]):
         )
         return SECONDS_PER_UPDATE * updates * data.mean_frames * parameters.rank
 
-    def train(self, runs: Sequence[Run[NmfParameters]], data: Corpus) -> Iterator[Result]:
-        from trainables.nmf.learner import train
+    def footprint(self, run: Run[NmfParameters], data: Corpus) -> Footprint:
+        parameters, n_lags = run.parameters, len(run.parameters.lags)
+        dimensions = n_lags * sum(size**2 for size in data.codebook_sizes)
+        rows_per_utterance = n_lags * len(data.codebook_sizes) * data.max_frames
+        rows = dimensions + (ITEMS_PER_TEST_PASS + 5) * rows_per_utterance
+        return Footprint(
+            stack_key=(replace(parameters, theta=0, lambda_=0), run.wants_curve),
+            run_bytes=4 * rows * (parameters.rank + 2),
+            shared_bytes=12 * len(data.utterances) * rows_per_utterance,
+        )
 
-        return train(runs, data)
+    def train(
+        self, runs: Sequence[Run[NmfParameters]], data: Corpus, context: Context
+    ) -> Iterator[Result]:
+        if context.stack_device:
+            from trainables.nmf import stack
+
+            return stack.train(runs, data, context)
+        from trainables.nmf import learner
+
+        return learner.train(runs, data)

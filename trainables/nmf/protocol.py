@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from trainables.contract import Result, Run
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
+from trainables.seeding import stream
 
 WEIGHTS, ORDER, NOISE = range(3)
 ROWS_PER_DRAW = 4096
+ITEMS_PER_TEST_PASS = 10  # in a stack
 
 Indices = NDArray[np.intp]
 
@@ -34,7 +36,7 @@ def phase_sizes(parameters: NmfParameters, corpus: Corpus) -> tuple[int, int]:
 
 
 def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
-    order = _stream(seed, ORDER)
+    order = stream(seed, ORDER)
     shuffled = order.permutation(corpus.train)
     # Taking every keyword's first token, then every second one, keeps both phases balanced.
     token_number = np.empty(len(shuffled), np.intp)
@@ -47,7 +49,7 @@ def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
     stimuli = order.permutation(balanced[n_clean : n_clean + n_stimuli])
 
     # The draws do not depend on lambda, so a label wrong at .2 is wrong in the same way at .4.
-    noise = _stream(seed, NOISE)
+    noise = stream(seed, NOISE)
     truth = corpus.targets[stimuli]
     is_wrong = noise.random(n_stimuli) < parameters.lambda_
     other = (truth + noise.integers(1, len(corpus.keywords), n_stimuli)) % len(corpus.keywords)
@@ -56,7 +58,7 @@ def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
 
 def draw_prior(parameters: NmfParameters, rows: int, seed: int) -> Iterator[NDArray[np.float32]]:
     """The initial kappa = k0 · U(0.5, 1.5), in blocks of rows to spare memory."""
-    rng = _stream(seed, WEIGHTS)
+    rng = stream(seed, WEIGHTS)
     for start in range(0, rows, ROWS_PER_DRAW):
         uniform = rng.random((min(ROWS_PER_DRAW, rows - start), parameters.rank), np.float32)
         yield (uniform + np.float32(0.5)) * np.float32(parameters.k0)
@@ -69,14 +71,21 @@ def pauses_for_tests(run: Run[NmfParameters], lesson: Lesson) -> list[int]:
 
 
 def score(
-    run: Run[NmfParameters], corpus: Corpus, lesson: Lesson, learned: Indices, answers: Indices
+    run: Run[NmfParameters],
+    corpus: Corpus,
+    lesson: Lesson,
+    learned: Indices,
+    tests: NDArray[np.float64],
 ) -> Result:
-    """Sum up a run from the keywords it learned and its answers (tests × test items)."""
+    """Sum up a run from the keywords it learned and its activations (tests × items × keywords)."""
+    steps = [len(lesson.clean) + point for point in pauses_for_tests(run, lesson)]
+    if not np.isfinite(tests[-1]).all():
+        return Result("diverged", error=f"keyword activations are not finite at step {steps[-1]}")
+    answers = tests.argmax(axis=2)
     truth = corpus.targets[lesson.stimuli]
     was_wrong = lesson.presented != truth
     correct = answers == corpus.targets[corpus.test]
     accuracy = correct.mean(axis=1).tolist()
-    steps = [len(lesson.clean) + point for point in pauses_for_tests(run, lesson)]
     return Result(
         metrics={
             "accuracy": accuracy[-1],
@@ -99,7 +108,3 @@ def score(
             "correct_after_clean": correct[0].tolist(),
         },
     )
-
-
-def _stream(seed: int, purpose: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose,)))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from trainables.errors import InputError
 from trainables.nmf.corpus import Corpus, Utterance
-from trainables.parquet import read_prepared, write_table
+from trainables.parquet import open_prepared, write_table
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("synthetic_sentences.parquet")
@@ -39,7 +39,8 @@ def write_corpus(path: Path, corpus: Corpus) -> None:
 
 
 def read_corpus(path: Path) -> Corpus:
-    table, header = read_prepared(path, "speech", FORMAT_VERSION)
+    with open_prepared(path, "speech", FORMAT_VERSION) as (file, header):
+        table = file.read()
     if missing := [name for name in SCHEMA.names if name not in table.column_names]:
         raise InputError(f"{path} lacks the column {missing[0]!r}. Prepare it again.")
     sizes = tuple(header["codebook_sizes"])

@@ -1,0 +1,83 @@
+"""Figures 2, 3 and 4, and the learning-rate figure."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from analysis import plotting
+from analysis.gelderloos import published
+from analysis.gelderloos.rates import SCORES
+from analysis.intervals import mean_over_seeds
+
+LOOKS = {
+    condition: {"color": colour, "marker": marker}
+    for condition, colour, marker in zip(
+        published.CONDITIONS, ("#0072B2", "#009E73", "#CC79A7", "#D55E00"), "osv^", strict=True
+    )
+}
+OVERLAPS = {
+    "overlap_curiosity_plasticity": "curiosity and plasticity",
+    "overlap_curiosity_novelty": "curiosity and novelty",
+    "overlap_plasticity_novelty": "plasticity and novelty",
+    "overlap_all": "all three",
+}
+
+
+def draw_learning(curves: pd.DataFrame, score: str, baseline: float, title: str) -> Figure:
+    figure = Figure(figsize=(7.2, 3.3), layout="constrained")
+    train, test = figure.subplots(1, 2, sharey=score == "comprehension")
+    for axes, column in ((train, f"train_{score}"), (test, score)):
+        for condition, look in LOOKS.items():
+            own = curves[curves["selection"] == condition]
+            if own.empty:
+                continue
+            by_seed = own.pivot(index="step", columns="seed", values=column)
+            axes.plot(by_seed.index, by_seed, color=look["color"], linewidth=0.5, alpha=0.35)
+            axes.plot(by_seed.mean(axis=1), label=condition, markevery=(5, 5), zorder=3, **look)
+        axes.set(xlabel="Epoch", xlim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    test.axhline(baseline, color="0.3", linewidth=0.8, linestyle=":", label="baseline")
+    train.set(title="Training: selected objects", ylabel="Accuracy", ylim=(0, 1.02))
+    test.set(title="Test: all objects", ylim=(0, None))
+    test.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.suptitle(title, x=0.01, ha="left")
+    return figure
+
+
+def draw_overlap(curves: pd.DataFrame, title: str) -> Figure:
+    figure = Figure(figsize=(6.6, 3.3), layout="constrained")
+    axes = figure.subplots()
+    for (column, label), colour, marker in zip(
+        OVERLAPS.items(), plotting.COLOURS, plotting.MARKERS, strict=False
+    ):
+        summary = mean_over_seeds(curves, ["step"], column)
+        plotting.draw_band(axes, summary, "step", colour, label=label, marker=marker, markevery=5)
+        for epoch, share in published.OVERLAPS.get(column, {}).items():
+            if epoch <= curves["step"].max():
+                plotting.mark_published(axes, epoch, share, colour)
+    plotting.explain_published(axes, "paper")
+    axes.set(title=title, xlabel="Epoch", ylabel="Share of validation scenes", ylim=(0, 1.02))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def draw_rates(runs: pd.DataFrame, best: float, title: str) -> Figure:
+    figure = Figure(figsize=(7.2, 3.3), layout="constrained")
+    panels = figure.subplots(1, 2)
+    for axes, score in zip(panels, SCORES, strict=True):
+        for condition, look in LOOKS.items():
+            own = runs[runs["selection"] == condition]
+            if not own.empty:
+                axes.plot(own["lr"], own[score], ".", color=look["color"], alpha=0.4)
+                axes.plot(own.groupby("lr")[score].mean(), label=condition, **look)
+        diverged = runs[runs["status"] == "diverged"]
+        if not diverged.empty:
+            axes.plot(diverged["lr"], diverged[score], "kx", clip_on=False, label="diverged")
+        axes.axvline(best, color="0.3", linewidth=0.8, linestyle=":", label="ranked first")
+        name = score.removeprefix("validation_").capitalize()
+        axes.set(title=name, xscale="log", xlabel="Learning rate", ylim=(0, None))
+    panels[0].set(ylabel="Best validation accuracy")
+    panels[1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.suptitle(title, x=0.01, ha="left")
+    return figure

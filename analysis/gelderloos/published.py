@@ -1,0 +1,28 @@
+"""What Gelderloos, Mahmoudi Kamelabad and Alishahi (2020) report."""
+
+CONDITIONS = ("random", "plasticity", "novelty", "curiosity")
+SEEDS = 20
+LEARNING_RATE = 0.001
+
+# Table 1: mean and standard deviation.
+TABLE_1 = {
+    "comprehension": {
+        "random": (0.5458, 0.0746),
+        "plasticity": (0.5119, 0.1035),
+        "novelty": (0.2874, 0.0026),
+        "curiosity": (0.6626, 0.0190),
+    },
+    "production": {
+        "random": (0.2093, 0.0139),
+        "plasticity": (0.1801, 0.0223),
+        "novelty": (0.1214, 0.0082),
+        "curiosity": (0.2132, 0.0046),
+    },
+}
+BASELINES = {"comprehension": 0.2863, "production": 0.0893}
+
+# The points of Figure 4 that the text gives, by epoch, as shares of the validation scenes.
+OVERLAPS = {
+    "overlap_curiosity_plasticity": {0: 0.33635, 1: 0.5717, 40: 0.74785},
+    "overlap_curiosity_novelty": {0: 0.95355, 1: 0.2679, 3: 0.2202, 40: 0.37045},
+}

@@ -1,0 +1,46 @@
+"""Table 1 beside the published one, for a terminal, Markdown and LaTeX."""
+
+import pandas as pd
+
+from analysis.gelderloos import published
+
+HEADER = ["Selection", "n", "Comprehension", "Paper", "Production", "Paper", "Isolated"]
+CAPTION = (
+    "Test accuracy at the best validation epoch: mean (SD) over n seeds; the paper has 20. "
+    "Production is scored as the authors did, on the mixture of objects that the target word "
+    "attends to; Isolated names the object alone. Baselines: a random object, and the most "
+    "frequent training word."
+)
+
+
+def build_rows(runs: pd.DataFrame) -> list[list[str]]:
+    """From the runs of one learning rate, diverged and failed ones included."""
+    rows = [HEADER]
+    for condition in published.CONDITIONS:
+        own = runs[runs["selection"] == condition]
+        if own.empty:
+            continue
+        finished = own[own["status"] == "ok"]
+        n = f"{len(finished)}" + (f" of {len(own)}" if len(finished) < len(own) else "")
+        row = [condition, n]
+        for score, table in published.TABLE_1.items():
+            row += [_ours(finished[score]), _cell(*table[condition])]
+        rows.append([*row, _ours(finished["production_isolated"])])
+    first = runs[runs["status"] == "ok"].iloc[0]
+    baselines = [
+        _cell(value)
+        for score, papers in published.BASELINES.items()
+        for value in (first[f"baseline_{score}"], papers)
+    ]
+    return [*rows, ["baseline", "", *baselines, _cell(first["baseline_production"])]]
+
+
+def _ours(values: "pd.Series[float]") -> str:
+    if values.empty:
+        return "-"
+    return _cell(values.mean(), values.std() if len(values) > 1 else None)
+
+
+def _cell(mean: float, deviation: float | None = None) -> str:
+    text = f"{mean:.3f}" + ("" if deviation is None else f" ({deviation:.3f})")
+    return text.replace("0.", ".")

@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from analysis import text_tables
+from analysis.gelderloos import published, rates
+
+FOLDER = Path("results/lr_search")
+QUICK = ["--set", "epochs=2", "--set", "hidden=8", "--set", "embedding=8", "--gpus-per-trial", 0]
+
+
+def search(*rows):
+    """Rows of rate, seed, status and validation score; the test score ranks the other way."""
+    table = pd.DataFrame(rows, columns=["lr", "seed", "status", "score"]).assign(selection="random")
+    return table.assign(**dict.fromkeys(rates.SCORES, table.score), comprehension=1 - table.score)
+
+
+def test_a_rate_never_wins_by_the_absence_of_its_diverged_seeds():
+    runs = search(
+        (0.1, 0, "ok", 0.9),
+        (0.1, 1, "diverged", np.nan),
+        (0.01, 0, "ok", 0.5),
+        (0.01, 1, "ok", 0.6),
+    )
+    ranking = rates.rank_rates(rates.comparable_runs(runs))
+    assert ranking[["lr", "score", "diverged"]].values.tolist() == [[0.01, 0.55, 0], [0.1, 0.45, 1]]
+
+
+def test_rates_are_compared_on_the_seeds_that_all_have_finished():
+    runs = search(
+        (0.1, 0, "ok", 0.4), (0.1, 1, "ok", 0.9), (0.01, 0, "ok", 0.5), (0.01, 1, "failed", np.nan)
+    )
+    ranking = rates.rank_rates(rates.comparable_runs(runs))
+    assert ranking[["lr", "score", "runs"]].values.tolist() == [[0.01, 0.5, 1], [0.1, 0.4, 1]]
+
+
+def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray, monkeypatch):
+    saved = {}
+    monkeypatch.setattr(
+        Figure, "savefig", lambda figure, path, **_: saved.update({path.stem: figure})
+    )
+    status, printed = replicate(
+        "run", "lr_search", "--seeds", 2, "--set", "lr=1e38,0.01,1e-7", *QUICK
+    )
+    runs = pd.read_parquet(FOLDER / "runs.parquet").query("lr == 0.01 and selection == 'novelty'")
+    curves = pd.read_parquet(FOLDER / "curves.parquet").query(
+        "lr == 0.01 and selection == 'random'"
+    )
+
+    assert status == 0
+    assert "Best: 0.01" in printed
+    assert "diverged)" in printed
+    assert "replicate prepare scenes" in printed
+    assert "nan" not in printed.lower()
+    cell = f"{runs.production.mean():.3f} ({runs.production.std():.3f})".replace("0.", ".")
+    for text in (
+        printed,
+        *((FOLDER / "figures" / f"table1.{kind}").read_text() for kind in ("md", "tex")),
+    ):
+        (row,) = [line for line in text.splitlines() if line.lstrip("| ").startswith("novelty")]
+        assert cell in row
+        assert ".121 (.008)" in row
+        assert "generated scenes" in text
+
+    means = curves.groupby("step").mean(numeric_only=True)
+    for name, panel, label, column in (
+        ("figure2_comprehension", 1, "random", "comprehension"),
+        ("figure3_production", 0, "random", "train_production"),
+        ("figure4_overlap", 0, "curiosity and novelty", "overlap_curiosity_novelty"),
+    ):
+        (line,) = [own for own in saved[name].axes[panel].lines if own.get_label() == label]
+        np.testing.assert_allclose(line.get_ydata(), means[column])
+    assert "diverged" in [line.get_label() for line in saved["learning_rates"].axes[0].lines]
+
+
+def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+    study = ["run", "curiosity_seeds", "--seeds", 1, "--set", "selection=novelty", *QUICK]
+    for options in ([], ["--keep-models"], ["--keep-models"], []):
+        assert replicate(*study, *options)[0] == 0
+    assert [run.wants_weights for run in no_ray] == [False, True]
+    assert [path.stem for path in Path("results/_store/weights").iterdir()] == [no_ray[0].id]
+
+
+def test_users_text_stays_text_in_tables():
+    rows, caption = [["a|b"], ["5%"]], r"my_data & <b>\input{x}"
+    assert (
+        r"\caption{my\_data \& \textless{}b\textgreater{}\textbackslash{}input\{x\}}"
+        in text_tables.as_latex(rows, caption)
+    )
+    assert text_tables.as_markdown(rows, caption).startswith(
+        "| a\\|b |\n|---|\n| 5% |\n\nmy\\_data \\& \\<b"
+    )
+
+
+def test_the_published_table_agrees_with_the_authors_own_curves(real_data):
+    """Their best test epoch bounds the score at their best validation epoch."""
+    curves = pd.read_csv(real_data / "gelderloos-2020-test-curves.csv")
+    for score, table in published.TABLE_1.items():
+        best = curves.groupby(["selection", "seed"])[score].max().groupby("selection").mean()
+        for condition, (mean, _) in table.items():
+            assert mean == pytest.approx(best[condition] - 0.005, abs=0.006)

@@ -1,0 +1,96 @@
+"""--address, on a running Ray with two cores and one logical GPU."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from replicate.engine.cleanup import clean_up
+from replicate.engine.environment import engine_environment
+
+HEAD = """
+import ray, sys
+context = ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False)
+print(context["gcs_address"], flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def address():
+    """One cluster serves every test, so each also shows that the one before left it up."""
+    folder = Path(tempfile.mkdtemp(dir="/tmp"))
+    environment = engine_environment(os.environ, folder, is_private=True)
+    with (
+        subprocess.Popen(
+            [sys.executable, "-c", HEAD],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as head,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for key in environment:
+            if key.startswith("RAY_"):
+                patch.setenv(key, environment[key])
+        try:
+            yield head.stdout.readline().strip()
+        finally:
+            clean_up(head.pid, folder)
+
+
+def test_a_lost_worker_costs_no_run(replicate, address, tmp_path):
+    Path("toy.toml").write_text('model = "toy"\nseeds = 6\n[fixed]\ntrouble = "die_once"')
+    status, printed = replicate(
+        "run", "toy.toml", "--address", address, "--set", f"flag={tmp_path}/died"
+    )
+    assert status == 0, printed
+    assert Path("died").exists()
+    assert len(pd.read_parquet("results/_store/runs")) == 6
+    assert set(pd.read_parquet("results/toy/items.parquet").cards) == {""}
+
+
+def test_four_trials_share_one_gpu_at_once(replicate, address, tmp_path):
+    Path("toy.toml").write_text('model = "toy"\nseeds = 4\n[fixed]\nmeet = 4\n[grid]\nx = [1, 2]')
+    Path("meeting").mkdir()
+    options = ["--address", address, "--gpus-per-trial", 0.25, "--set", f"flag={tmp_path}/meeting"]
+    status, printed = replicate("run", "toy.toml", *options)
+    workers = pd.read_parquet("results/toy/items.parquet")
+    assert status == 0, printed
+    assert "8 packs of up to 1 stacked runs, 4 at once, each on 0.25 of a GPU" in printed
+    assert workers.pid.nunique() == 4
+    assert set(workers.cards) == {"0"}
+
+
+@pytest.mark.parametrize(
+    ("study", "metric"),
+    [
+        ("curiosity_seeds --seeds 2 --set epochs=2", "production_isolated"),
+        (
+            "theta_lambda --seeds 2 --set theta=0.7,0.8 --set lambda=0.2 --set stimuli=20",
+            "corrected",
+        ),
+    ],
+    ids=["curiosity", "nmf"],
+)
+def test_stacks_on_a_gpu_share_store_what_cores_do(replicate, address, request, study, metric):
+    command = ["run", *study.split(), "--name", "same"]
+    status, printed = replicate(*command, "--address", address, "--gpus-per-trial", 1)
+    assert status == 0, printed
+    assert "1 pack of up to" in printed
+    request.getfixturevalue("no_ray")
+    replicate(*command, "--store", "cores", "--gpus-per-trial", 0)
+
+    stacked, alone = (
+        pd.read_parquet(f"{store}/same/runs.parquet") for store in ("results", "cores")
+    )
+    assert stacked.run_id.tolist() == alone.run_id.tolist()
+    assert stacked[metric].tolist() == pytest.approx(alone[metric].tolist(), abs=0.01)
+    assert stacked.versions.str.contains("torch").all()
+    assert ("no card behind" in printed) == stacked.device[0].startswith("cpu")

@@ -1,0 +1,187 @@
+"""Packs, shares of a GPU, and running out of its memory."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from replicate.plan import make_plan
+from replicate.registry import find_model
+from replicate.resources import Hardware
+from replicate.scheduling import PACK_SECONDS, Estimate, make_schedule
+from replicate.study import find_study, override, read_study
+from tests.devices import OnDevice, needs_card
+from tests.toy_model import ToyModel, ToyParameters
+from trainables import gpu
+from trainables.contract import Footprint, Run
+from trainables.errors import InputError
+from trainables.events import Notice
+from trainables.execution import Execution
+
+GIB = 2**30
+
+
+def schedule(seconds, hardware, share=None, run_bytes=GIB // 10, keys=1):
+    runs = [Run(str(number), None, number, False) for number in range(len(seconds))]
+    estimates = {
+        run.id: Estimate(cost, Footprint(run.seed % keys, run_bytes, shared_bytes=GIB))
+        for run, cost in zip(runs, seconds, strict=True)
+    }
+    return make_schedule(runs, estimates, hardware, share)
+
+
+def shipped(name, *assignments):
+    study = override(read_study(find_study(name)), 2, assignments)
+    data, info = find_model(study.model).load_data(None)
+    return make_plan(study, info), data
+
+
+@given(st.lists(st.floats(0.001, 20), max_size=300), st.integers(1, 64))
+def test_packs_keep_every_run_in_order_and_stop_growing_at_their_budget(seconds, cores):
+    packs = schedule(seconds, Hardware(cores)).packs
+    assert [run.seed for pack in packs for run in pack] == list(range(len(seconds)))
+    assert all(sum(seconds[run.seed] for run in pack[:-1]) <= PACK_SECONDS for pack in packs)
+
+
+def test_packs_shrink_toward_the_end():
+    sizes = [len(pack) for pack in schedule([0.25] * 400, Hardware(2)).packs]
+    assert sizes[0] == 32
+    assert sizes[-1] <= 2
+
+
+@given(
+    st.integers(1, 300),
+    st.builds(Hardware, st.integers(1, 32), st.integers(1, 8), st.integers(16 * GIB, 80 * GIB)),
+    st.sampled_from([None, 0.25, 0.3, 1]),
+    st.integers(1, 2 * GIB),
+    st.integers(1, 3),
+)
+def test_every_stack_is_of_one_kind_and_fits_its_share(n_runs, hardware, share, run_bytes, keys):
+    planned = schedule([1] * n_runs, hardware, share, run_bytes, keys)
+    assert sorted(run.seed for pack in planned.packs for run in pack) == list(range(n_runs))
+    assert planned.gpu_share == (share or planned.gpu_share)
+    assert planned.workers * planned.gpu_share <= hardware.gpus
+    assert planned.workers * planned.cpu_share <= hardware.cpus + 1e-9
+    for pack in planned.packs:
+        assert len({run.seed % keys for run in pack}) == 1
+        used = gpu.CONTEXT_BYTES + GIB + len(pack) * run_bytes
+        assert used <= planned.gpu_share * hardware.card_bytes
+
+
+@pytest.mark.parametrize(
+    ("card_gib", "n_runs", "share", "largest"),
+    [(80, 80, 0.25, 20), (6, 80, 0.5, 10), (3, 80, 1, 10), (80, 3, 1, 3)],
+)
+def test_the_default_share_follows_the_card_and_the_study(card_gib, n_runs, share, largest):
+    planned = schedule([1] * n_runs, Hardware(16, 1, card_gib * GIB))
+    assert (planned.gpu_share, max(map(len, planned.packs))) == (share, largest)
+
+
+def test_cores_are_used_without_a_card_or_on_request():
+    assert schedule([1], Hardware(2, gpus=1, card_bytes=None)).gpu_share == 0
+    assert schedule([1], Hardware(2, 1, 8 * GIB), share=0).gpu_share == 0
+
+
+def test_a_request_that_cannot_be_met_says_what_to_change():
+    with pytest.raises(InputError, match="2 cores and no GPU"):
+        schedule([1], Hardware(2), share=0.25)
+    with pytest.raises(InputError, match=r"more than 0\.1 of a card. Set --gpus-per-trial higher"):
+        schedule([1], Hardware(2, 1, 8 * GIB), share=0.1)
+
+
+def test_only_the_curiosity_agent_takes_a_card_unasked(replicate, monkeypatch):
+    monkeypatch.setattr("replicate.resources._local_cards", lambda: [24 * GIB])
+    assert "of a GPU" in replicate("run", "curiosity_seeds", "--dry-run")[1]
+    assert "of a GPU" not in replicate("run", "theta_lambda", "--dry-run")[1]
+    assert "of a GPU" in replicate("run", "theta_lambda", "--dry-run", "--gpus-per-trial", 0.5)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "assignment", "kinds"),
+    [
+        ("lr_search", "epochs=2", 1),
+        ("lr_search", "hidden=8,16", 2),
+        ("lr_search", "batch_order=authors", 2),  # one a seed
+        ("theta_lambda", "rank=5,6", 4),  # with and without curves
+    ],
+)
+def test_only_runs_with_the_same_steps_share_a_stack(name, assignment, kinds):
+    plan, data = shipped(name, assignment)
+    assert len({plan.model.footprint(run, data).stack_key for run in plan.runs}) == kinds
+
+
+class Cramped(ToyModel):
+    def __init__(self, room):
+        self.room, self.stacks = room, []
+
+    def train(self, runs, data, context):
+        self.stacks.append(len(runs))
+        if len(runs) > self.room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().train(runs, data, context)
+
+
+def run_stacked(model, troubles):
+    runs = [Run(str(n), ToyParameters(trouble=own), n, False) for n, own in enumerate(troubles)]
+    events = []
+    outcomes = Execution(model, None, events.append, stack_device="cpu").outcomes(runs)
+    return [outcome.result for outcome in outcomes], events
+
+
+def test_a_stack_too_large_is_halved_and_memory_is_freed_after_each(monkeypatch):
+    releases = []
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: releases.append(1))
+    model = Cramped(room=2)
+    results, events = run_stacked(model, ["none"] * 6)
+    assert [result.metrics["score"] for result in results] == list(range(6))
+    assert model.stacks == [6, 3, 1, 2, 3, 1, 2]
+    assert len(releases) == 7
+    assert events[0] == Notice("A stack of 6 runs ran out of GPU memory: halving it.")
+
+
+def test_a_run_too_large_alone_says_what_to_change():
+    (result,), _ = run_stacked(Cramped(room=0), ["none"])
+    assert result.status == "failed"
+    assert result.error.endswith("Raise --gpus-per-trial, or set it to 0 for CPUs.")
+
+
+def test_an_exception_in_a_stack_fails_one_run():
+    results, _ = run_stacked(ToyModel(), ["none", "raise", "none"])
+    assert [result.status for result in results] == ["ok", "failed", "ok"]
+
+
+def test_a_share_leaves_room_for_the_cuda_context(monkeypatch):
+    fractions = []
+    card = SimpleNamespace(total_memory=10 * gpu.CONTEXT_BYTES)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", fractions.append)
+    assert gpu.claim(0.25) == "cuda"
+    assert fractions == [pytest.approx(0.15)]
+
+
+@needs_card
+def test_a_card_refuses_more_than_the_share():
+    try:
+        gpu.claim(0.5)
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.empty(gpu.card_sizes()[0] // 2, dtype=torch.uint8, device="cuda")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@needs_card
+@pytest.mark.parametrize(
+    ("name", "short"), [("lr_search", "epochs=1"), ("theta_lambda", "stimuli=5")]
+)
+def test_a_stack_stays_within_its_footprint(name, short):
+    plan, data = shipped(name, short)
+    runs, footprint = plan.runs[1:11], plan.model.footprint(plan.runs[1], data)
+    torch.cuda.reset_peak_memory_stats()
+    list(plan.model.train(runs, data, OnDevice("cuda")))
+    workspace = 64 * 2**20  # cuBLAS's
+    allowed = footprint.shared_bytes + len(runs) * footprint.run_bytes + workspace
+    assert torch.cuda.max_memory_allocated() <= allowed

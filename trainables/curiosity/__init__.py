@@ -1,0 +1,1 @@
+"""The curious word learner of Gelderloos, Mahmoudi Kamelabad and Alishahi (2020)."""

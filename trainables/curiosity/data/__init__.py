@@ -1,0 +1,1 @@
+"""Scene data sets: from annotations, pictures and tables to prepared Parquet files."""

@@ -1,0 +1,105 @@
+"""Reads objects from Parquet: a user's own table, or a prepared data set."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from trainables.curiosity.data.objects import LABELS, Features, Objects, assign_splits
+from trainables.curiosity.scenes import Origin
+from trainables.errors import InputError
+
+ROWS_PER_BATCH = 1024
+SPLIT_SPELLINGS = {"val": "validation", "valid": "validation", "dev": "validation"}
+
+
+def read_objects(paths: Sequence[Path], origin: Origin) -> Objects:
+    try:
+        labels = pd.concat([_read_labels(path) for path in paths], ignore_index=True)
+        if labels.empty:
+            raise InputError(f"{paths[0]} has no rows.")
+        # Bring each scene's rows together, and otherwise keep the order.
+        order = np.argsort(pd.factorize(labels["image_id"])[0], kind="stable")
+        features = _read_features(paths, destinations=np.argsort(order))
+    except (OSError, pa.ArrowException) as error:
+        where = paths[0] if len(paths) == 1 else paths[0].parent
+        raise InputError(f"{where} is not a readable Parquet table of objects: {error}") from error
+    labels = labels.iloc[order].reset_index(drop=True)
+    if (labels["split"] == "").all():
+        labels["split"] = labels["image_id"].map(assign_splits(labels["image_id"]))
+    return Objects(labels, features, origin)
+
+
+def _find_columns(path: Path, file: pq.ParquetFile) -> dict[str, str]:
+    """Our name for each column, to the file's."""
+    names = file.schema_arrow.names
+    columns = {name.strip().lower(): name for name in names}
+    missing = [name for name in (*LABELS[:3], "features") if name not in columns]
+    if missing or len(columns) < len(names):
+        raise InputError(
+            f"{path} needs the columns image_id, object_id, word and features, once each, and may "
+            f"have split. It has: {', '.join(names)}."
+        )
+    return columns
+
+
+def _read_labels(path: Path) -> pd.DataFrame:
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        columns = _find_columns(path, file)
+        table = file.read([columns[name] for name in LABELS if name in columns])
+    texts = {
+        name: pc.utf8_trim_whitespace(table[columns[name]].cast(pa.string())).fill_null("")
+        for name in LABELS
+        if name in columns
+    }
+    labels: pd.DataFrame = pa.table(texts).to_pandas().reindex(columns=LABELS, fill_value="")
+    labels["word"] = labels["word"].str.normalize("NFC")
+    labels["split"] = labels["split"].str.lower().replace(SPLIT_SPELLINGS)
+    return labels
+
+
+def _read_features(paths: Sequence[Path], destinations: np.ndarray) -> Features:
+    """Batch by batch into one array, so that there is never a second copy."""
+    features: Features | None = None
+    done = 0
+    for path in paths:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            column = _find_columns(path, file)["features"]
+            for batch in file.iter_batches(ROWS_PER_BATCH, columns=[column]):
+                block = _to_matrix(path, batch[column])
+                if features is None:
+                    features = np.empty((len(destinations), block.shape[1]), block.dtype)
+                if (block.shape[1], block.dtype) != (features.shape[1], features.dtype):
+                    raise InputError(
+                        f"{path} has features of {block.shape[1]} {block.dtype} values after rows "
+                        f"with {features.shape[1]} {features.dtype} values. All must be alike."
+                    )
+                features[destinations[done : done + len(block)]] = block
+                done += len(block)
+    assert features is not None
+    return features
+
+
+def _to_matrix(path: Path, lists: pa.Array) -> Features:
+    kind = getattr(lists.type, "value_type", pa.null())
+    is_numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    if not is_numeric or pa.types.is_dictionary(lists.type):
+        raise InputError(
+            f"{path}: features must be a list of numbers in each row, not {lists.type}."
+        )
+    widths = sorted(pc.list_value_length(lists).fill_null(0).unique().to_pylist())
+    if len(widths) > 1 or widths[0] == 0:
+        found = " and ".join(map(str, widths[:4]))
+        raise InputError(
+            f"{path}: features must have one width above 0; there are rows of {found}."
+        )
+    values = lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
+    with np.errstate(over="ignore"):  # the infinities are reported by object
+        matrix: Features = values.astype(
+            np.float16 if kind == pa.float16() else np.float32, copy=False
+        )
+    return matrix

@@ -1,0 +1,72 @@
+"""One run's measurements, epoch by epoch, and the result that they add up to."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.contract import Arrays, Columns, Result
+from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
+
+SCORES = ("comprehension", "production", "production_isolated")
+
+
+@dataclass
+class History:
+    epochs: list[dict[str, float]] = field(default_factory=list)  # from epoch 0, before training
+    best_weights: dict[str, NDArray[Any]] = field(default_factory=dict)  # as "score/layer"
+    divergence: str | None = None
+
+    def add(self, measures: dict[str, float]) -> list[str]:
+        """Record an epoch, and return the scores for which it is the best so far."""
+        epoch = len(self.epochs)
+        for name, value in measures.items():
+            if not self.divergence and not math.isfinite(value):
+                self.divergence = f"{name} is {value} at epoch {epoch}"
+        if self.divergence:
+            return []
+        self.epochs.append(measures)
+        return [score for score in SCORES if epoch and self.best_epoch(score) == epoch]
+
+    def best_epoch(self, score: str) -> int:
+        """The first trained epoch with the highest validation accuracy."""
+        return max(range(1, len(self.epochs)), key=lambda n: self.epochs[n][f"validation_{score}"])
+
+    def result(self, scenes: Scenes, wants_curve: bool) -> Result:
+        names = dict.fromkeys(name for measures in reversed(self.epochs) for name in measures)
+        columns = {name: [measures.get(name) for measures in self.epochs] for name in names}
+        curve: Columns | None = None
+        if wants_curve:
+            curve = {"step": list(range(len(self.epochs))), **columns}
+        if self.divergence:
+            return Result("diverged", curve=curve, error=self.divergence)
+        best = {score: self.best_epoch(score) for score in SCORES}
+        metrics = {
+            **{
+                prefix + score: self.epochs[epoch][prefix + score]
+                for prefix in ("", "validation_")
+                for score, epoch in best.items()
+            },
+            **{f"best_epoch_{score}": epoch for score, epoch in best.items()},
+            **scenes.baselines(),
+            "n_train": scenes.count(TRAIN),
+            "n_validation": scenes.count(VALIDATION),
+            "n_test": scenes.count(TEST),
+        }
+        return Result(metrics=metrics, curve=curve, weights=self.best_weights)
+
+    def keep_weights(self, scores: list[str], layers: Arrays) -> None:
+        for score in scores:
+            self.best_weights |= {f"{score}/{name}": values for name, values in layers.items()}
+
+    def to_arrays(self) -> Arrays:
+        epochs = np.frombuffer(json.dumps(self.epochs).encode(), np.uint8)
+        return {"epochs": epochs, **self.best_weights}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        weights = {key: values for key, values in arrays.items() if key.split("/")[0] in SCORES}
+        return cls(json.loads(arrays["epochs"].tobytes()), weights)

@@ -1,0 +1,83 @@
+"""The agent's entry in the model contract."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run
+from trainables.curiosity.parameters import CuriosityParameters
+from trainables.curiosity.protocol import OBJECTS_PER_TEST_PASS, weight_shapes
+from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
+
+KINDS = {
+    "generated": "generated scenes",
+    "authors": "the authors' scenes",
+    "flickr30k": "Flickr30k Entities scenes",
+    "table": "scenes from a table",
+}
+SECONDS_PER_STEP = 1.5e-3
+SECONDS_PER_WEIGHT_AND_SCENE = 1.5e-10
+
+
+class CuriosityModel(Model[CuriosityParameters, Scenes]):
+    name = "curiosity"
+    version = 1
+    libraries = ("numpy", "torch")
+    prefers_gpu = True
+    has_weights = True
+    parameters = CuriosityParameters
+
+    def load_data(self, path: Path | None) -> tuple[Scenes, DataInfo]:
+        from trainables.curiosity.data.generated import generate_scenes
+        from trainables.curiosity.data.scenes_file import read_scenes
+
+        scenes = read_scenes(path) if path else generate_scenes()
+        location = str(path.absolute()) if path else None
+        return scenes, DataInfo(scenes.content_hash(), KINDS[scenes.origin], location)
+
+    def describe(self, parameters: CuriosityParameters, data: Scenes) -> str:
+        return (
+            f"{data.count(TRAIN)} training, {data.count(VALIDATION)} validation and "
+            f"{data.count(TEST)} test scenes; {len(data.vocabulary)} words; "
+            f"{data.features.shape[1]} features"
+        )
+
+    def caveat(self, parameters: CuriosityParameters, data: DataInfo) -> str:
+        if data.kind == KINDS["generated"]:
+            return (
+                "These scenes are generated, so the numbers say nothing about the paper. For the "
+                "real ones: replicate prepare scenes SOURCE OUT (see its --help), then --data OUT."
+            )
+        if data.kind != KINDS["authors"]:
+            return "These are not the authors' own features, so values can differ from the paper's."
+        return ""
+
+    def estimate_seconds(self, run: Run[CuriosityParameters], data: Scenes) -> float:
+        parameters = run.parameters
+        per_scene = SECONDS_PER_WEIGHT_AND_SCENE * _count_weights(parameters, data)
+        per_scene += SECONDS_PER_STEP / parameters.batch_size
+        return parameters.epochs * len(data.splits) * per_scene
+
+    def footprint(self, run: Run[CuriosityParameters], data: Scenes) -> Footprint:
+        parameters, largest = run.parameters, int(data.sizes.max())
+        objects = max(parameters.batch_size * largest, OBJECTS_PER_TEST_PASS)
+        # Features, two sets of logits, and hidden units against every object of the scene.
+        per_object = 2 * (data.features.shape[1] + len(data.vocabulary))
+        per_object += 2 * (largest + 4) * parameters.hidden
+        shares_batches = run.seed if parameters.batch_order == "authors" else None
+        return Footprint(
+            stack_key=(replace(parameters, selection="random", lr=1), shares_batches),
+            run_bytes=4 * (4 * _count_weights(parameters, data) + objects * per_object),
+            shared_bytes=data.features.nbytes,
+        )
+
+    def train(
+        self, runs: Sequence[Run[CuriosityParameters]], data: Scenes, context: Context
+    ) -> Iterator[Result]:
+        from trainables.curiosity.training import train
+
+        return train(runs, data, context)
+
+
+def _count_weights(parameters: CuriosityParameters, scenes: Scenes) -> int:
+    return sum(rows * columns for rows, columns in weight_shapes(parameters, scenes).values())

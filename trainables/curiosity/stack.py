@@ -1,0 +1,109 @@
+"""A stack of agents with their optimiser: one step trains them all."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from trainables.contract import Arrays, Run
+from trainables.curiosity import agent
+from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
+from trainables.curiosity.protocol import draw_weights, weight_shapes
+from trainables.curiosity.scenes import Scenes
+
+ADAM_DEFAULTS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+
+
+class Stack:
+    def __init__(
+        self, runs: Sequence[Run[CuriosityParameters]], scenes: Scenes, device: str
+    ) -> None:
+        self.size, self.device = len(runs), device
+        with warnings.catch_warnings(action="ignore"):  # read-only: Ray's one copy for the node
+            self._features = torch.from_numpy(scenes.features).to(device)
+            self.words = torch.from_numpy(scenes.words).to(device)
+
+        self._shapes = weight_shapes(runs[0].parameters, scenes)
+        n_weights = sum(agent.flat_sizes(self._shapes))
+        self._flat_gradients = torch.zeros(self.size, n_weights, device=device)
+        self._state = {
+            name: torch.zeros_like(self._flat_gradients) for name in ("weights", "mean", "variance")
+        }
+        self._state["steps"] = torch.zeros(self.size, device=device)
+        self.weights = agent.view_weights(self._state["weights"], self._shapes)
+        self.gradients = agent.view_weights(self._flat_gradients, self._shapes)
+        for row, run in enumerate(runs):
+            for name, values in draw_weights(run.parameters, scenes, run.seed).items():
+                getattr(self.weights, name)[row] = torch.from_numpy(values)
+
+        selections = [SELECTIONS.index(run.parameters.selection) for run in runs]
+        self._any_selects = any(selections)
+        self._selections = torch.tensor(selections, device=device)[:, None, None]
+        self._adam_groups = {
+            rate: self._adam_arguments(
+                [row for row, run in enumerate(runs) if run.parameters.lr == rate]
+            )
+            for rate in {run.parameters.lr for run in runs}
+        }
+
+    def features_of(self, objects: Tensor) -> Tensor:
+        return self._features.index_select(0, objects.flatten()).float().view(*objects.shape, -1)
+
+    def step(self, objects: Tensor, random_choices: Tensor) -> tuple[Tensor, Tensor]:
+        """Learn from runs × scenes × objects; return the choices and `backpropagate`'s sums."""
+        features = self.features_of(objects)
+        projection = agent.project(self.weights, features)
+        chosen = random_choices
+        if self._any_selects:
+            picks = agent.choose(
+                self.weights, projection, agent.name_alone(self.weights, projection)
+            )
+            options = torch.cat([random_choices[..., None], picks], dim=-1)
+            chosen = options.gather(2, self._selections.expand(*chosen.shape, 1))[..., 0]
+        words = self.words[objects.gather(2, chosen[..., None])]
+        sums = agent.backpropagate(
+            self.weights, self.gradients, features, projection, words[..., 0], chosen
+        )
+        self._update()
+        self.gradients.embedding.scatter_(1, words.expand(-1, -1, self.weights.verbal.shape[1]), 0)
+        return chosen, sums
+
+    def _update(self) -> None:
+        for rate, (weights, gradients, means, variances, steps) in self._adam_groups.items():
+            adam(
+                weights, gradients, means, variances, [], steps,
+                fused=True, lr=rate, amsgrad=False, maximize=False, **ADAM_DEFAULTS,
+            )  # fmt: skip
+
+    def _adam_arguments(self, rows: list[int]) -> list[list[Tensor]]:
+        weights, means, variances, steps = self._state.values()
+        tensors = (weights, self._flat_gradients, means, variances, steps)
+        return [[tensor[row] for row in rows] for tensor in tensors]
+
+    def state_of(self, row: int) -> Arrays:
+        return {name: tensor[row].cpu().numpy() for name, tensor in self._state.items()}
+
+    def restore(self, row: int, state: Arrays) -> None:
+        for name, tensor in self._state.items():
+            tensor[row] = torch.tensor(state[name])
+
+    def export(self, row: int) -> Arrays:
+        """One run's weights as the state of plain `nn.Embedding` and `nn.Linear` layers."""
+        own = agent.Weights(*(tensor[row].cpu() for tensor in self.weights))
+        comprehension, production = own.visual.chunk(2, dim=1)
+        layers = {
+            "embedding.weight": own.embedding,
+            "comprehension_hidden.weight": torch.cat([own.verbal, comprehension]).T,
+            "comprehension_hidden.bias": own.comprehension_bias[0],
+            "comprehension_output.weight": own.score.T,
+            "comprehension_output.bias": own.score_bias[0],
+            "production_hidden.weight": production.T,
+            "production_hidden.bias": own.production_bias[0],
+            "production_output.weight": own.naming.T,
+            "production_output.bias": own.naming_bias[0],
+        }
+        return {name: np.array(tensor.numpy(), order="C") for name, tensor in layers.items()}

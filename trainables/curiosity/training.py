@@ -1,0 +1,111 @@
+"""Trains runs epoch by epoch, alone or stacked, from the start or from a checkpoint."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from trainables.contract import Arrays, Context, Result, Run
+from trainables.curiosity.evaluation import evaluate
+from trainables.curiosity.history import History
+from trainables.curiosity.parameters import CuriosityParameters
+from trainables.curiosity.protocol import draw_batches, draw_choices
+from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
+from trainables.curiosity.stack import Stack
+
+Runs = Sequence[Run[CuriosityParameters]]
+Measures = dict[str, list[float]]  # one value a run
+
+
+def train(runs: Runs, scenes: Scenes, context: Context) -> Iterator[Result]:
+    for together in [runs] if context.stack_device else [[run] for run in runs]:
+        starts = [_starting_point(run, context) for run in together]
+        by_epoch = defaultdict(list)  # checkpoints of different ages cannot share their steps
+        for run, (history, state) in zip(together, starts, strict=True):
+            by_epoch[len(history.epochs)].append((run, history, state))
+        with on_one_core():
+            for members in by_epoch.values():
+                _train_stack(members, scenes, context)
+        for run, (history, _) in zip(together, starts, strict=True):
+            yield history.result(scenes, run.wants_curve)
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # more would change the order of sums, and so the result
+    torch.set_flush_denormal(True)  # Adam's moments for rare words decay into slow subnormals
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def _starting_point(
+    run: Run[CuriosityParameters], context: Context
+) -> tuple[History, Arrays | None]:
+    state = context.load_checkpoint(run)
+    history = History.from_arrays(state) if state else History()
+    if not run.wants_weights:
+        history.best_weights = {}
+    elif not history.best_weights:  # the best epochs so far were not kept
+        return History(), None
+    return history, state
+
+
+def _train_stack(
+    members: Sequence[tuple[Run[CuriosityParameters], History, Arrays | None]],
+    scenes: Scenes,
+    context: Context,
+) -> None:
+    runs, histories, states = zip(*members, strict=True)
+    stack = Stack(runs, scenes, context.stack_device or "cpu")
+    for row, state in enumerate(states):
+        if state:
+            stack.restore(row, state)
+    batches = [draw_batches(run.parameters, scenes, run.seed) for run in runs]
+    steps = [torch.from_numpy(np.stack(own)).to(stack.device) for own in zip(*batches, strict=True)]
+
+    last_epoch, saved_at = runs[0].parameters.epochs, time.monotonic()
+    for epoch in range(len(histories[0].epochs), last_epoch + 1):
+        choices = np.stack([draw_choices(batches[0], run.seed, epoch) for run in runs])
+        measures = _learn(stack, steps, choices, scenes) if epoch else {}
+        measures |= _measure(stack, scenes)
+        # Each run's state is tens of megabytes, so a large stack saves less often.
+        is_due = time.monotonic() - saved_at >= context.checkpoint_seconds * max(1, len(runs) / 8)
+        for row, (run, history) in enumerate(zip(runs, histories, strict=True)):
+            improved = history.add({name: values[row] for name, values in measures.items()})
+            if improved and run.wants_weights:
+                history.keep_weights(improved, stack.export(row))
+            if is_due and 0 < epoch < last_epoch and not history.divergence:
+                context.save_checkpoint(run, {**stack.state_of(row), **history.to_arrays()})
+                saved_at = time.monotonic()
+            context.report_progress(run, epoch / last_epoch)
+        if all(history.divergence for history in histories):
+            return
+
+
+def _learn(
+    stack: Stack, steps: list[torch.Tensor], choices: np.ndarray, scenes: Scenes
+) -> Measures:
+    """One epoch. Its measures cover the selected objects, each as it was just before its update."""
+    per_step = torch.split(
+        torch.from_numpy(choices).to(stack.device), [step.shape[1] for step in steps], dim=1
+    )
+    totals = torch.zeros(stack.size, 3, dtype=torch.float64, device=stack.device)
+    for objects, random_choices in zip(steps, per_step, strict=True):
+        totals += stack.step(objects, random_choices)[1]
+    names = ("train_loss", "train_comprehension", "train_production")
+    return dict(zip(names, (totals / scenes.count(TRAIN)).T.tolist(), strict=True))
+
+
+def _measure(stack: Stack, scenes: Scenes) -> Measures:
+    validation = {
+        name if name.startswith("overlap") else f"validation_{name}": values
+        for name, values in evaluate(stack, scenes, VALIDATION, with_overlap=True).items()
+    }
+    return evaluate(stack, scenes, TEST, with_overlap=False) | validation

@@ -1,0 +1,53 @@
+"""Finds cards, and holds a process to its share of one. PyTorch is imported only where needed."""
+
+import gc
+import json
+import os
+
+# What CUDA takes for each process, outside PyTorch's allocator.
+CONTEXT_BYTES = 600 * 2**20
+
+
+def card_sizes() -> list[int]:
+    """The bytes of each card that this process's PyTorch can use."""
+    import torch
+
+    cards = range(torch.cuda.device_count()) if torch.cuda.is_available() else ()
+    return [torch.cuda.get_device_properties(card).total_memory for card in cards]
+
+
+def claim(share: float) -> str | None:
+    """Return the device for stacks, or None for a trial without a GPU. Call before any PyTorch."""
+    if not share:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves it unset, which shows every card
+        return None
+    import torch
+
+    if not torch.cuda.is_available():  # a logical GPU; the driver warns
+        return "cpu"
+    # Ray only counts shares: it limits no memory.
+    torch.cuda.set_per_process_memory_fraction(max(share - CONTEXT_BYTES / card_sizes()[0], 0.0))
+    return "cuda"
+
+
+def card_name() -> str:
+    import torch
+
+    return torch.cuda.get_device_name()
+
+
+def release_memory() -> None:
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    import torch
+
+    return isinstance(error, torch.OutOfMemoryError)
+
+
+if __name__ == "__main__":
+    print(json.dumps(card_sizes()))
