@@ -10,6 +10,7 @@ from analysis.study_folder import Results, analyse_variants, remove_outputs, run
 LEARNING = {"comprehension": "figure2_comprehension", "production": "figure3_production"}
 OVERLAP, RATES = "figure4_overlap", "learning_rates"
 FIGURES = (*LEARNING.values(), OVERLAP, RATES)
+PRODUCTION_NOTE = "Scored on the attended mixture of objects. The panels' scales differ."
 TABLES = {"table1.md": text_tables.as_markdown, "table1.tex": text_tables.as_latex}
 
 
@@ -23,11 +24,8 @@ def remove_figures(folder: Path) -> None:
 
 def _analyse_variant(results: Results, folder: Path | None) -> None:
     notes = results.notes()
-    rate = (
-        _rank_rates(results, folder)
-        if results.runs["lr"].nunique() > 1
-        else results.runs["lr"].iloc[0]
-    )
+    planned = results.parameters["lr"]
+    rate = _rank_rates(results, folder) if len(planned) > 1 else planned[0]
     at_rate = results.select(results.runs[results.runs["lr"] == rate])
     if not at_rate.finished.empty:
         setting = f"Learning rate {rate:g}, {at_rate.runs['epochs'].iloc[0]} epochs."
@@ -43,7 +41,7 @@ def _analyse_variant(results: Results, folder: Path | None) -> None:
 
 
 def _rank_rates(results: Results, folder: Path | None) -> float | None:
-    runs = rates.comparable_runs(results.runs)
+    runs = rates.comparable_runs(results.runs, len(results.parameters["lr"]))
     if not (runs["status"] == "ok").any():
         print("No ranking of rates yet: no condition and seed has finished at every rate.")
         return None
@@ -72,7 +70,7 @@ def _draw_curves(results: Results, folder: Path, notes: list[str]) -> None:
     for score, name in LEARNING.items():
         title = f"{score.capitalize()} during training ({first['data_kind']})"
         figure = figures.draw_learning(curves, score, first[f"baseline_{score}"], title)
-        scoring = ["Scored on the attended mixture of objects."] if score == "production" else []
+        scoring = [PRODUCTION_NOTE] if score == "production" else []
         plotting.save(figure, folder, name, [seeds, *scoring, *notes])
 
     passive = curves[curves["selection"] == "random"]

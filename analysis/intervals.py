@@ -6,18 +6,20 @@ import pandas as pd
 from scipy import stats
 
 CONFIDENCE = 0.95
+MIN_SEEDS = 3  # from two, an interval is 13 standard errors wide each way
 
 
 def mean_over_seeds(table: pd.DataFrame, by: Sequence[str], metric: str) -> pd.DataFrame:
-    """One row a group: `mean`, `n`, and the t-interval's `margin`, which is NaN for one seed."""
+    """One row a group: `mean`, `n`, and the t-interval's `margin`, which is NaN for too few."""
     summary = table.groupby(list(by))[metric].agg(mean="mean", sem="sem", n="count")
     summary["margin"] = stats.t.ppf((1 + CONFIDENCE) / 2, summary["n"] - 1) * summary["sem"]
+    summary["margin"] = summary["margin"].where(summary["n"] >= MIN_SEEDS)
     return summary.reset_index()
 
 
 def describe_seeds(summary: pd.DataFrame) -> str:
     fewest, most = summary["n"].min(), summary["n"].max()
-    if most == 1:
-        return "One seed, so no intervals."
+    if most < MIN_SEEDS:
+        return f"Seeds: {most}, too few for intervals."
     count = f"{most}" if fewest == most else f"{fewest} to {most}"
     return f"Means of {count} seeds with {CONFIDENCE:.0%} t-intervals over seeds."

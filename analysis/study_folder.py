@@ -3,9 +3,10 @@
 import json
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +25,8 @@ class AnalysisError(Exception):
 class Results:
     runs: pd.DataFrame
     curves: pd.DataFrame
-    parameters: Sequence[str]
+    parameters: Mapping[str, Sequence[Any]]  # each with its planned values
+    missing: int  # planned runs of the whole study that have no row yet
     label: str = ""  # the values that set this variant apart
 
     @property
@@ -43,7 +45,7 @@ class Results:
     def variants(self, axes: Sequence[str]) -> Iterator["Results"]:
         """Split by every other parameter that varies, so that no mean mixes two settings."""
         others = [
-            name for name in self.parameters if name not in axes and self.runs[name].nunique() > 1
+            name for name, values in self.parameters.items() if name not in axes and values[1:]
         ]
         if not others:
             yield self
@@ -58,6 +60,8 @@ class Results:
         notes = [f"Data: {first['data_kind']} ({first['data_name']})."]
         if self.label:
             notes.append(f"With {self.label}.")
+        if self.missing:
+            notes.append(f"The study is unfinished, with runs still to do: {self.missing}.")
         for status in ("diverged", "failed") if counts_left_out else ("failed",):
             if count := (self.runs["status"] == status).sum():
                 notes.append(f"Left out: {count} of {len(self.runs)} runs {status}.")
@@ -119,7 +123,9 @@ def read_results(folder: Path, model: str) -> Results:
         raise AnalysisError(f"{folder} holds no runs yet.")
     if (found := runs["model"].iloc[0]) != model:
         raise AnalysisError(f"{folder} holds runs of the model {found}; this script needs {model}.")
-    return Results(runs, tables["curves"].to_pandas(), json.loads(header)["parameters"])
+    plan = json.loads(header)
+    missing = plan["planned_runs"] - len(runs)
+    return Results(runs, tables["curves"].to_pandas(), plan["parameters"], missing)
 
 
 def run_script(analyse: Callable[[Path], None], description: str | None) -> None:

@@ -37,7 +37,7 @@ def as_latex(rows: Rows, caption: str) -> str:
         [
             r"% Needs \usepackage{booktabs}",
             r"\begin{table}",
-            r"\centering\small",
+            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{escape(caption)}}}",
             rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),

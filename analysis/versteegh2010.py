@@ -1,5 +1,6 @@
 """The θ×λ table and Figures 1 to 3 of Versteegh, ten Bosch and Boves (2010)."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -54,6 +55,11 @@ def format_table(summary: pd.DataFrame) -> str:
 def _draw_all(results: Results, final: pd.DataFrame, folder: Path) -> None:
     first = results.finished.iloc[0]
     curves = results.finished_curves
+    # The paper's values mean nothing beside another number of keywords, or at other steps.
+    has_papers_task = first["n_keywords"] == 10
+    has_papers_sizes = (
+        has_papers_task and first["n_clean"] == 40 and first["n_stimuli"] in (410, 450)
+    )
     baseline = curves[(curves["lambda"] == 0) & (curves["theta"] == 0)]
     drawings = (
         (BASELINE, baseline, "θ = 0, λ = 0"),
@@ -62,15 +68,18 @@ def _draw_all(results: Results, final: pd.DataFrame, folder: Path) -> None:
     )
     for name, selected, needs in drawings:
         if selected is not None and selected.empty:
-            print(f"No {name}: it needs a curve at {needs}.")
+            print(f"No {name}: no stored run at {needs} is among the study file's [[curves]].")
             continue
         figure = Figure(figsize=(6.2, 3.3), layout="constrained")
         axes = figure.subplots()
         if selected is None:
-            summary, title = final, _draw_final_accuracy(axes, final)
+            summary, title = (
+                final,
+                _draw_final_accuracy(axes, final, results.parameters["lambda"], has_papers_task),
+            )
         else:
             summary = mean_over_seeds(selected, ["lambda", "theta", "step"], "accuracy")
-            title = _draw_curves(axes, summary, first["n_clean"])
+            title = _draw_curves(axes, summary, first["n_clean"], has_papers_sizes)
         _finish(axes, f"{title} ({first['data_kind']})", chance=1 / first["n_keywords"])
         sizes = f"{first['n_test']:.0f} test items."
         plotting.save(figure, folder, name, [describe_seeds(summary), sizes, *results.notes()])
@@ -87,7 +96,7 @@ def _figure_2_curves(curves: pd.DataFrame) -> pd.DataFrame:
     return chosen[chosen["theta"].isin(FIGURE_2_THETAS)] if has_papers_thetas else chosen
 
 
-def _draw_curves(axes: Axes, summary: pd.DataFrame, n_clean: int) -> str:
+def _draw_curves(axes: Axes, summary: pd.DataFrame, n_clean: int, with_paper: bool) -> str:
     level, last = summary["lambda"].iloc[0], summary["step"].max()
     thetas = summary["theta"].unique()
     colours = plotting.series_colours(len(thetas))
@@ -97,23 +106,29 @@ def _draw_curves(axes: Axes, summary: pd.DataFrame, n_clean: int) -> str:
         plotting.draw_band(
             axes, curve, "step", colour, label=f"θ = {theta:g}", marker=marker, markevery=5
         )
-        if (level, theta) in PUBLISHED_FINAL:
+        if with_paper and (level, theta) in PUBLISHED_FINAL:
             plotting.mark_published(axes, last, PUBLISHED_FINAL[level, theta], colour)
-    plotting.mark_published(axes, n_clean, PUBLISHED_AFTER_CLEAN, "0.2", "paper (one run)")
+    if with_paper:
+        plotting.mark_published(axes, n_clean, PUBLISHED_AFTER_CLEAN, "0.2", "paper (one run)")
     axes.axvspan(0, n_clean, color="0.94", zorder=0)
     axes.text(n_clean / 2, 0.25, "clean phase", rotation=90, ha="center", va="center", size=7)
     axes.set(xlabel="Stimuli presented", ylabel="Test accuracy", xlim=(0, 1.02 * last))
     return f"Learning with wrong labels, λ = {level:g}" if level else "Baseline, θ = 0 and λ = 0"
 
 
-def _draw_final_accuracy(axes: Axes, summary: pd.DataFrame) -> str:
-    levels = summary["lambda"].unique()
+def _draw_final_accuracy(
+    axes: Axes, summary: pd.DataFrame, levels: Sequence[float], with_paper: bool
+) -> str:
     colours = dict(zip(levels, plotting.series_colours(len(levels)), strict=True))
     for position, (level, colour) in enumerate(colours.items()):
         line = summary[summary["lambda"] == level]
+        if line.empty:
+            continue
         marker = plotting.MARKERS[position % len(plotting.MARKERS)]
         plotting.draw_band(axes, line, "theta", colour, label=f"λ = {level:g}", marker=marker)
-    published = {key: value for key, value in PUBLISHED_FINAL.items() if key[0] in colours}
+    published = {
+        key: value for key, value in PUBLISHED_FINAL.items() if with_paper and key[0] in colours
+    }
     for (level, theta), accuracy in published.items():
         plotting.mark_published(axes, theta, accuracy, colours[level])
     if published:

@@ -18,7 +18,7 @@ from trainables.curiosity.training import on_one_core
 
 ROUNDS = 15
 STEP_SIZES = (3, 4)  # the paper's scenes have 3.5 objects on average
-STACK_SIZES = {"cpu": (1, 4), "cuda": (1, 4, 20, 64)}
+STACK_SIZES = {"cpu": (1, 4), "cuda": (1, 4, 20)}
 
 
 def compare(contenders, device):
@@ -35,27 +35,27 @@ def compare(contenders, device):
     return [median(own[1:]) for own in times]
 
 
-def draw_objects(scenes, *shape):
-    return torch.randint(len(scenes.words), shape)
+def draw(high, device, *shape):
+    return torch.randint(high, shape, device=device)
 
 
 def stacked_step(scenes, selection, n_runs, device):
     parameters = CuriosityParameters(selection=selection)
     stack = Stack([Run("", parameters, seed, False) for seed in range(n_runs)], scenes, device)
     return lambda size: stack.step(
-        draw_objects(scenes, n_runs, 40, size), torch.randint(size, (n_runs, 40))
+        draw(len(scenes.words), device, n_runs, 40, size), draw(size, device, n_runs, 40)
     )
 
 
 def plain_step(scenes, selection, device):
     start = Stack([Run("", CuriosityParameters(), 0, False)], scenes, device)
-    agent = PlainAgent(start.export(0))
+    agent = PlainAgent(start.export(0)).to(device)
     optimiser = torch.optim.Adam(agent.parameters())
 
     def step(size):
-        objects = draw_objects(scenes, 40, size)
+        objects = draw(len(scenes.words), device, 40, size)
         features = start.features_of(objects)
-        chosen = agent.choose(features, selection, torch.randint(size, (40,)))
+        chosen = agent.choose(features, selection, draw(size, device, 40))
         train_step(agent, optimiser, features, start.words[objects], chosen)
 
     return step
@@ -86,5 +86,5 @@ if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=list(STACK_SIZES), default="cpu")
     chosen_device = parser.parse_args().device
-    with on_one_core(), torch.device(chosen_device):
+    with on_one_core():
         main(chosen_device)

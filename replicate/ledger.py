@@ -5,12 +5,15 @@ from typing import Any
 
 from safetensors.numpy import save
 
+from replicate.console import warn
 from replicate.plan import Plan
 from replicate.record import Record, make_record, preferred
 from replicate.store import Store
-from trainables.contract import Run
+from trainables.contract import Arrays, Run
 from trainables.events import Outcome
 from trainables.files import write_whole
+
+WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
 
 
 class Ledger:
@@ -42,16 +45,26 @@ class Ledger:
         return sorted(left, key=lambda run: failed_at.get(run.id, 0))
 
     def add(self, outcomes: Sequence[Outcome]) -> None:
-        for item in outcomes:
-            if item.result.weights:
-                write_whole(self.store.weights_path(item.run_id), save(dict(item.result.weights)))
         model, data = self.plan.model, self.plan.data
         records = [make_record(model, data, self.runs[item.run_id], item) for item in outcomes]
+        for item, record in zip(outcomes, records, strict=True):
+            if item.result.weights:
+                self._keep_weights(item.result.weights, record)
         self.store.add(records)
         for record in records:
             earlier = self._records.get(record.run_id, record)
             self._records[record.run_id] = preferred(earlier, record)
         self.drop_finished_checkpoints()
+
+    def _keep_weights(self, weights: Arrays, record: Record) -> None:
+        about = {name: str(getattr(record, name)) for name in WEIGHTS_METADATA}
+        write_whole(self.store.weights_path(record.run_id), save(dict(weights), about))
+        earlier = self._records.get(record.run_id, record)
+        if preferred(earlier, record).metrics != record.metrics:
+            warn(
+                f"run {record.run_id} was trained again for its weights, and rounding gave other "
+                "scores than the stored ones. The weights file's metadata has its own."
+            )
 
     def drop_finished_checkpoints(self) -> None:
         for run_id in self.store.checkpointed():

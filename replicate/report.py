@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from replicate.console import out
+from replicate.console import out, warn
 from replicate.ledger import Ledger
 from replicate.plan import Plan
 from replicate.registry import find_analysis
 from replicate.store import Store
 from replicate.view import View, find_views
 from trainables.contract import Run
+from trainables.errors import InputError
 
 FAILURES_LISTED = 10
 
@@ -18,7 +19,12 @@ def for_each_study(location: str, name: str | None, show: Callable[[View, Ledger
     """Return whether every planned run of these studies is stored."""
     store, complete = Store(location), True
     for view in find_views(store, name):
-        ledger = Ledger(view.plan(), store)
+        try:
+            ledger = Ledger(view.plan(), store)
+        except InputError as error:
+            warn(f"skipping {view.name}: {error}")
+            complete = False
+            continue
         show(view, ledger)
         complete &= not ledger.to_do()
     return complete

@@ -58,6 +58,8 @@ def rerun(store: Store, id_prefix: str, data_path: Path | None) -> bool:
             f"  now: {again.device}, {again.versions}",
             style="red",
         )
+        if again.device != stored.device:
+            out.print("Another device rounds differently, and training can amplify that.")
         return False
     out.print("Identical to the stored run.")
     return True

@@ -3,11 +3,13 @@
 import json
 import math
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 
+from replicate.console import warn
 from trainables.errors import InputError
 
 
@@ -30,12 +32,16 @@ class Request:
 class Hardware:
     cpus: int
     gpus: int = 0
-    card_bytes: int | None = None  # of the smallest; None where no card is behind the GPUs
+    card_bytes: int | None = None  # to plan with; None where no card is behind the GPUs
+    cpus_far_from_gpus: int = 0  # of `cpus`, those on nodes without a GPU
 
 
 def local_hardware(request: Request) -> Hardware:
     cards = [] if request.gpus_per_trial == 0 else _local_cards()
-    return Hardware(request.cpus or available_cores(), len(cards), min(cards, default=None))
+    cores = available_cores()
+    if request.cpus and request.cpus > cores:
+        warn(f"--cpus {request.cpus} is more than this process may use; taking {cores}.")
+    return Hardware(min(cores, request.cpus or cores), len(cards), min(cards, default=None))
 
 
 def available_cores() -> int:
@@ -51,5 +57,9 @@ def _local_cards() -> list[int]:
     if not shutil.which("nvidia-smi"):
         return []
     command = [sys.executable, "-P", "-m", "trainables.gpu"]
-    cards: list[int] = json.loads(subprocess.check_output(command))
+    probe = subprocess.run(command, capture_output=True, text=True, check=False)
+    if probe.returncode:
+        warn(f"PyTorch cannot use the GPUs; `{shlex.join(command)}` shows why.")
+        return []
+    cards: list[int] = json.loads(probe.stdout)
     return cards

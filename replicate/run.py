@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -48,16 +49,31 @@ def run_study(study: Study, view: View, store: Store, options: Options) -> bool:
     plan, estimates = _plan(study, view.name, options)
     ledger = Ledger(plan, store)
     job = _make_job(ledger, estimates, options)
+    if replacement := view.describe_replacement(plan):
+        out.print(replacement)
     if options.dry_run:
         return True
 
     if job and job.request.address:
         check_reachable(job.request.address)
-    try:
-        store.create()
-        view.define(plan)
-    except OSError as error:
-        raise InputError(f"cannot write to the store {store.root}: {error.strerror}.") from error
+    with ExitStack() as held:
+        try:
+            store.create()
+            waited = held.enter_context(view.exclusive())
+            view.define(plan)
+        except OSError as error:
+            raise InputError(
+                f"cannot write to the store {store.root}: {error.strerror}."
+            ) from error
+        if waited:
+            ledger = Ledger(plan, store)
+            job = _make_job(ledger, estimates, options)
+        _finish(job, ledger, view)
+    return not ledger.to_do()
+
+
+def _finish(job: Job | None, ledger: Ledger, view: View) -> None:
+    plan, store = ledger.plan, ledger.store
     ledger.drop_finished_checkpoints()
     try:
         if job:
@@ -73,7 +89,6 @@ def run_study(study: Study, view: View, store: Store, options: Options) -> bool:
         )
         raise
     rebuild(view, ledger)
-    return not ledger.to_do()
 
 
 def _plan(study: Study, name: str, options: Options) -> tuple[Plan, dict[str, Estimate]]:

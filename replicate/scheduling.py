@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from replicate.resources import Hardware
@@ -38,11 +38,12 @@ class Schedule:
     workers: int
     gpu_share: float = 0
     cpu_share: float = 1
+    remark: str = ""
 
     def __str__(self) -> str:
         packs = f"{len(self.packs)} pack{'s' * (len(self.packs) != 1)}"
         if not self.gpu_share:
-            return f"{packs} on {self.workers} core{'s' * (self.workers != 1)}"
+            return f"{packs} on {self.workers} core{'s' * (self.workers != 1)}{self.remark}"
         return (
             f"{packs} of up to {max(map(len, self.packs))} stacked runs, {self.workers} at once, "
             f"each on {self.gpu_share:g} of a GPU"
@@ -67,12 +68,18 @@ def make_schedule(
     groups = defaultdict(list)
     for run in runs:
         groups[estimates[run.id].footprint.stack_key].append(run)
+    cores = hardware.cpus - hardware.cpus_far_from_gpus
     footprints = [estimates[group[0].id].footprint for group in groups.values()]
-    share = gpu_share or _choose_share(footprints, len(runs), hardware)
+    share = gpu_share or _choose_share(
+        footprints, min(cores, len(runs) // MIN_USEFUL_STACK), hardware
+    )
     workers = hardware.gpus * int(1 / share + 1e-9)
     packs = []
     for group, footprint in zip(groups.values(), footprints, strict=True):
         capacity = _capacity(footprint, share, hardware)
+        if capacity < 1 and gpu_share is None:
+            on_cores = make_schedule(runs, estimates, hardware, gpu_share=0)
+            return replace(on_cores, remark=", as a run does not fit the GPU's free memory")
         if capacity < 1:
             needed = CONTEXT_BYTES + (footprint.shared_bytes + footprint.run_bytes) / USABLE_MEMORY
             raise InputError(
@@ -80,17 +87,18 @@ def make_schedule(
                 f"--gpus-per-trial {'higher, or ' if share < 1 else ''}to 0 for the CPUs."
             )
         # Whole rounds of equal packs, so that the workers finish together.
-        rounds = math.ceil(len(group) / (workers * min(capacity, MAX_STACK)))
-        size = math.ceil(len(group) / (workers * rounds))
+        own_workers = math.ceil(workers * len(group) / len(runs))
+        rounds = math.ceil(len(group) / (own_workers * min(capacity, MAX_STACK)))
+        size = math.ceil(len(group) / (own_workers * rounds))
         packs += [group[first : first + size] for first in range(0, len(group), size)]
     position = {run.id: index for index, run in enumerate(runs)}
     packs.sort(key=lambda pack: position[pack[0].id])
     # A trial on a GPU mostly waits, so a lack of cores must not leave shares idle.
-    return Schedule(packs, workers, share, min(1, _round_down(hardware.cpus / workers)))
+    return Schedule(packs, workers, share, min(1, _round_down(cores / workers)))
 
 
-def _choose_share(footprints: Sequence[Footprint], n_runs: int, hardware: Hardware) -> float:
-    most = min(MAX_TRIALS_PER_CARD, min(hardware.cpus, n_runs // MIN_USEFUL_STACK) // hardware.gpus)
+def _choose_share(footprints: Sequence[Footprint], most_trials: int, hardware: Hardware) -> float:
+    most = min(MAX_TRIALS_PER_CARD, most_trials // hardware.gpus)
     for trials in range(most, 1, -1):
         share = _round_down(1 / trials)
         if all(_capacity(own, share, hardware) >= MIN_USEFUL_STACK for own in footprints):

@@ -1,10 +1,14 @@
 """STORE/NAME/: a study's definition, and its tables rebuilt from the store."""
 
+import fcntl
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from replicate.console import out
 from replicate.ledger import Ledger
 from replicate.plan import Plan, make_plan
 from replicate.registry import find_analysis
@@ -45,11 +49,43 @@ class View:
         try:
             return Definition.model_validate_json(read_text(path))
         except ValidationError as error:
-            raise InputError(f"{path} is not a study's definition. Use another --name.") from error
+            raise InputError(
+                f"{path} is damaged. Remove its folder; the runs stay stored."
+            ) from error
 
     def plan(self) -> Plan:
         definition = self.definition()
         return make_plan(definition.study, definition.data)
+
+    def describe_replacement(self, plan: Plan) -> str | None:
+        """What the folder shows now, if the plan does not cover it."""
+        if not (self.folder / DEFINITION).exists():
+            return None
+        try:
+            before = self.plan()
+        except InputError:  # its parameters are no longer the model's
+            return None
+        if {run.id for run in before.runs} <= {run.id for run in plan.runs}:
+            return None
+        return (
+            f"This replaces the tables and figures in {self.folder} ({len(before.runs)} runs on "
+            f"{before.data.name} data). Their runs stay stored; --name keeps both."
+        )
+
+    @contextmanager
+    def exclusive(self) -> Iterator[bool]:
+        """Wait for any other command that runs this study; yield whether there was one."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / ".lock").open("w") as lock:
+            waited = False
+            with suppress(OSError):  # some network file systems have no locks
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    out.print(f"Waiting for the command that is already running {self.name}.")
+                    waited = True
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+            yield waited
 
     def define(self, plan: Plan) -> None:
         """Claim the folder for a plan. Figures of what it held before must not outlive that."""
@@ -60,7 +96,14 @@ class View:
         write_whole(self.folder / DEFINITION, definition.model_dump_json(indent=2).encode())
 
     def write_tables(self, ledger: Ledger) -> None:
-        header = {"parameters": list(public_values(ledger.plan.runs[0].parameters))}
+        conditions = [public_values(condition.parameters) for condition in ledger.plan.conditions]
+        # What was planned, so that an analysis can tell what a partial study lacks.
+        header = {
+            "parameters": {
+                name: sorted({own[name] for own in conditions}) for name in conditions[0]
+            },
+            "planned_runs": len(ledger.plan.runs),
+        }
         for name, table in build_tables(ledger).items():
             write_table(self.table_path(name), table, header)
 

@@ -36,7 +36,7 @@ class PlainAgent(nn.Module):
         words = self.produce(scene).argmax(dim=1)
         o = self.comprehend(words, scene.expand(n, -1, -1))
         o = o[[words.tolist().index(word) for word in words.tolist()]]  # equal words tie exactly
-        t = torch.eye(n)
+        t = torch.eye(n, device=o.device)
         if selection == "novelty":
             return (t - o).abs().sum(dim=1) / n
         if selection == "plasticity":

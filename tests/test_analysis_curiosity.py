@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from safetensors import safe_open
 
 from analysis import text_tables
 from analysis.gelderloos import published, rates
@@ -25,7 +27,7 @@ def test_a_rate_never_wins_by_the_absence_of_its_diverged_seeds():
         (0.01, 0, "ok", 0.5),
         (0.01, 1, "ok", 0.6),
     )
-    ranking = rates.rank_rates(rates.comparable_runs(runs))
+    ranking = rates.rank_rates(rates.comparable_runs(runs, n_rates=2))
     assert ranking[["lr", "score", "diverged"]].values.tolist() == [[0.01, 0.55, 0], [0.1, 0.45, 1]]
 
 
@@ -33,7 +35,7 @@ def test_rates_are_compared_on_the_seeds_that_all_have_finished():
     runs = search(
         (0.1, 0, "ok", 0.4), (0.1, 1, "ok", 0.9), (0.01, 0, "ok", 0.5), (0.01, 1, "failed", np.nan)
     )
-    ranking = rates.rank_rates(rates.comparable_runs(runs))
+    ranking = rates.rank_rates(rates.comparable_runs(runs, n_rates=2))
     assert ranking[["lr", "score", "runs"]].values.tolist() == [[0.01, 0.5, 1], [0.1, 0.4, 1]]
 
 
@@ -55,14 +57,14 @@ def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray
     assert "diverged)" in printed
     assert "replicate prepare scenes" in printed
     assert "nan" not in printed.lower()
-    cell = f"{runs.production.mean():.3f} ({runs.production.std():.3f})".replace("0.", ".")
+    cell = f"{runs.production.mean():.4f} ({runs.production.std():.4f})".replace("0.", ".")
     for text in (
         printed,
         *((FOLDER / "figures" / f"table1.{kind}").read_text() for kind in ("md", "tex")),
     ):
         (row,) = [line for line in text.splitlines() if line.lstrip("| ").startswith("novelty")]
         assert cell in row
-        assert ".121 (.008)" in row
+        assert ".1214 (.0082)" in row
         assert "generated scenes" in text
 
     means = curves.groupby("step").mean(numeric_only=True)
@@ -73,7 +75,23 @@ def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray
     ):
         (line,) = [own for own in saved[name].axes[panel].lines if own.get_label() == label]
         np.testing.assert_allclose(line.get_ydata(), means[column])
+    ticks = saved["learning_rates"].axes[0].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["1e-07", "0.01", "1e+38"]
+    assert "hidden 8, embedding 8" in printed
     assert "diverged" in [line.get_label() for line in saved["learning_rates"].axes[0].lines]
+
+
+def test_a_search_that_lacks_a_rate_names_no_winner(replicate, no_ray, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+    replicate("run", "lr_search", "--seeds", 1, "--set", "selection=random", *QUICK)
+    for path in Path("results/_store/runs").iterdir():
+        if no_ray[-1].id in set(pd.read_parquet(path).run_id):
+            path.unlink()
+    status, printed = replicate("report")
+    assert status == 1
+    assert "Best:" not in printed
+    assert "unfinished, with runs still to do: 1" in printed
+    assert not (FOLDER / "figures" / "table1.md").exists()
 
 
 def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, monkeypatch):
@@ -82,7 +100,11 @@ def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, monke
     for options in ([], ["--keep-models"], ["--keep-models"], []):
         assert replicate(*study, *options)[0] == 0
     assert [run.wants_weights for run in no_ray] == [False, True]
-    assert [path.stem for path in Path("results/_store/weights").iterdir()] == [no_ray[0].id]
+    with safe_open(f"results/_store/weights/{no_ray[0].id}.safetensors", "numpy") as weights:
+        assert weights.get_tensor("production/embedding.weight").shape == (60, 8)
+        described = json.loads(weights.metadata()["metrics"])
+    runs = pd.read_parquet("results/curiosity_seeds/runs.parquet")
+    assert described["production"] == runs.production.item()
 
 
 def test_users_text_stays_text_in_tables():

@@ -67,7 +67,7 @@ def test_the_figures_plot_the_stored_means_and_say_what_they_rest_on(run_small, 
 def test_other_axes_are_never_averaged_over(run_small, saved):
     _, printed = run_small("--seeds", 1, "--set", "gamma=0.9,1", "--set", "lambda=0.2")
     assert set(saved) == {f"gamma={value}/figure3_final_accuracy" for value in (0.9, 1.0)}
-    assert printed.count("One seed, so no intervals") == 2
+    assert printed.count("Seeds: 1, too few for intervals") == 2
     assert "nan" not in printed.lower()
 
 

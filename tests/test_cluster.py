@@ -63,7 +63,7 @@ def test_four_trials_share_one_gpu_at_once(replicate, address, tmp_path):
     status, printed = replicate("run", "toy.toml", *options)
     workers = pd.read_parquet("results/toy/items.parquet")
     assert status == 0, printed
-    assert "8 packs of up to 1 stacked runs, 4 at once, each on 0.25 of a GPU" in printed
+    assert "4 packs of up to 2 stacked runs, 4 at once, each on 0.25 of a GPU" in printed
     assert workers.pid.nunique() == 4
     assert set(workers.cards) == {"0"}
 

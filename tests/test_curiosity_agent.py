@@ -143,7 +143,7 @@ def test_stacked_runs_equal_the_runs_alone_beside_one_that_diverges(device):
         for seed, (selection, lr) in enumerate(zip(SELECTIONS, (0.01, 0.003) * 2, strict=True))
     ]
     first, diverged, *others = train(
-        [runs[0], small_run(lr=1e38), *runs[1:]], SCENES, OnDevice(device)
+        [runs[0], small_run(lr=1e38), *runs[1:]], SCENES, OnDevice(device), stacked=True
     )
 
     assert diverged.status == "diverged"
@@ -188,10 +188,9 @@ def test_a_stack_resumes_from_checkpoints_of_different_ages_or_without_wanted_we
     runs, first = [small_run(seed) for seed in range(3)], Checkpointing()
     whole = list(train(runs, SCENES, first))
     again = Checkpointing({runs[0].id: first.saved[1], runs[2].id: first.saved[6]})
-    again.stack_device = "cpu"
     runs[2] = replace(runs[2], wants_weights=True)
 
-    resumed = list(train(runs, SCENES, again))
+    resumed = list(train(runs, SCENES, again, stacked=True))
 
     assert again.epochs_trained == 2 + 4 + 4
     assert len(resumed[2].weights) == 27

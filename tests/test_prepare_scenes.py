@@ -94,8 +94,8 @@ def test_a_table_without_splits_gets_them(replicate, table):
         ("object_id", "1", "image '00' has the object '1' twice"),
         ("image_id", "lonely", "image 'lonely' has 1 object"),
         ("features", np.full(7, np.nan, np.float32), "image '00', object '0'"),
-        ("features", np.zeros(3, np.float32), "rows of 3 and 7"),
-        ("features", None, "rows of 0 and 7"),
+        ("features", np.zeros(3, np.float32), "row 1 has 3 features"),
+        ("features", None, "row 1 has 0 features"),
     ],
 )
 def test_a_bad_table_names_its_fault(replicate, table, column, value, cause):

@@ -68,11 +68,32 @@ def test_any_rate_format_and_channel_count_gives_a_corpus_that_can_be_learned(re
 
 def test_a_manifest_as_spreadsheets_save_it_equals_the_folder(replicate, words):
     expected = prepared(replicate, "words").drop(columns="utterance")
+    expected_hash = read_corpus(Path("out.parquet")).content_hash()
     lines = [f'"{keyword}"; {path.replace("/", chr(92))};' for path, keyword in reversed(words)]
     text = "\r\n".join(["My recordings;;", "", "Keyword; PATH ;Notes", *lines, ";;", ""])
     Path("m.csv").write_text(text, encoding="utf-8-sig")
 
     pd.testing.assert_frame_equal(prepared(replicate, "m.csv").drop(columns="utterance"), expected)
+    assert read_corpus(Path("out.parquet")).content_hash() == expected_hash
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (["train/cat/1.wav", "test/dog/1.wav"], "may be splits or speakers"),
+        (["ann/cat/1.wav", "ann/dog/1.wav", "bo/cat/1.wav"], "may be splits or speakers"),
+        (["recordings/1_ann_0.wav", "recordings/2_ann_0.wav"], "Is that SOURCE?"),
+        (["cat/1.wav", "dog/1.wav", "cow/1.m4a"], "cow/1.m4a"),
+        (["cat/1.wav", "dog/1.wav", "stray.wav"], "stray.wav"),
+    ],
+)
+def test_a_folder_that_could_be_misread_is_refused(replicate, files, cause):
+    for name in files:
+        Path("raw", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("raw", name).touch()
+    status, printed = replicate("prepare", "speech", "raw", "out.parquet")
+    assert status == 2
+    assert cause in printed
 
 
 def test_codebooks_never_see_test_audio(replicate, words):

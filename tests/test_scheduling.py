@@ -82,6 +82,12 @@ def test_the_default_share_follows_the_card_and_the_study(card_gib, n_runs, shar
 def test_cores_are_used_without_a_card_or_on_request():
     assert schedule([1], Hardware(2, gpus=1, card_bytes=None)).gpu_share == 0
     assert schedule([1], Hardware(2, 1, 8 * GIB), share=0).gpu_share == 0
+    assert "2 cores, as a run does not fit" in str(schedule([1], Hardware(2, 1, GIB)))
+
+
+def test_many_small_kinds_of_run_each_stay_one_stack():
+    packs = schedule([1] * 80, Hardware(16, 1, 80 * GIB), keys=20).packs
+    assert [len(pack) for pack in packs] == [4] * 20
 
 
 def test_a_request_that_cannot_be_met_says_what_to_change():
@@ -144,7 +150,7 @@ def test_a_stack_too_large_is_halved_and_memory_is_freed_after_each(monkeypatch)
 def test_a_run_too_large_alone_says_what_to_change():
     (result,), _ = run_stacked(Cramped(room=0), ["none"])
     assert result.status == "failed"
-    assert result.error.endswith("Raise --gpus-per-trial, or set it to 0 for CPUs.")
+    assert result.error.endswith("Raise --gpus-per-trial, or set it to 0 for CPUs.)")
 
 
 def test_an_exception_in_a_stack_fails_one_run():

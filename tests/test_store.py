@@ -1,12 +1,16 @@
 """Planned minus stored, and the commands that read the store."""
 
+import fcntl
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from replicate.store import Store
+from replicate.view import View
 from trainables.files import write_whole
 
 pytestmark = pytest.mark.usefixtures("no_ray")
@@ -49,6 +53,33 @@ def test_only_new_runs_are_computed(replicate, no_ray):
     assert computed_by("--seeds", 3) == [(2, 0.5), (2, 10)]
     assert computed_by("--set", "x=10.0,7") == [(0, 7), (1, 7)]
     assert table().x.tolist() == [10, 7, 10, 7]
+
+
+def test_replacing_a_studys_folder_is_announced(replicate):
+    replicate("run", "toy.toml")
+    assert "replaces" not in replicate("run", "toy.toml", "--seeds", 3)[1]
+    assert (
+        "replaces the tables and figures in results/toy (6 runs" in replicate("run", "toy.toml")[1]
+    )
+
+
+def test_a_second_command_waits_and_computes_nothing_twice(replicate, no_ray, monkeypatch):
+    flock = fcntl.flock
+
+    def finish_the_first_while_waiting(file, operation):
+        if operation & fcntl.LOCK_NB:
+            return flock(file, operation)
+        replicate("run", "toy.toml", "--name", "stands_in_for_the_first")
+        first.close()
+        return flock(file, operation)
+
+    with ExitStack() as first:
+        first.enter_context(View(Store("results"), "toy").exclusive())
+        monkeypatch.setattr(fcntl, "flock", finish_the_first_while_waiting)
+        status, printed = replicate("run", "toy.toml")
+    assert status == 0
+    assert "4 stored, 0 to do" in printed
+    assert len(no_ray) == 4
 
 
 def test_a_run_stored_without_its_curve_is_computed_for_it_once(replicate, no_ray):

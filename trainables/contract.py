@@ -32,6 +32,16 @@ def public_values(parameters: Any) -> dict[str, Value]:
     }
 
 
+def list_changes(parameters: Any, but: Sequence[str]) -> str:
+    """The parameters that are not at their default, as "rank 40, gamma 1.0"."""
+    values = {name: value for name, value in vars(parameters).items() if name not in but}
+    return ", ".join(
+        f"{name} {value}"
+        for name, value in values.items()
+        if value != getattr(type(parameters), name)
+    )
+
+
 @dataclass(frozen=True)
 class DataInfo:
     hash: str

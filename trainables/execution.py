@@ -23,6 +23,7 @@ SECONDS_KEY = "service/seconds"
 OUT_OF_MEMORY = (
     "One run does not fit this share of the GPU. Raise --gpus-per-trial, or set it to 0 for CPUs."
 )
+OTHER_FAILURE = "If the GPU is at fault, --gpus-per-trial 0 uses the CPUs."
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Execution(Context):
     emit: Callable[[Event], None] = lambda event: None  # takes all but the outcomes
     stack_device: str | None = None
     checkpoint_seconds: float = math.inf
-    checkpoints: Mapping[str, bytes] = field(default_factory=dict)
+    checkpoints: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
 
     def outcomes(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
         self._earlier_seconds: dict[str, float] = {}
@@ -56,8 +57,8 @@ class Execution(Context):
             results = list(self.model.train(runs, self.data, self))
         except Exception as error:
             is_too_large = gpu.is_out_of_memory(error)
-            advice = OUT_OF_MEMORY if is_too_large else ""
-            results = [Result("failed", error=traceback.format_exc() + advice)]
+            advice = OUT_OF_MEMORY if is_too_large else OTHER_FAILURE
+            results = [Result("failed", error=f"{traceback.format_exc().rstrip()} ({advice})")]
             if is_too_large and len(runs) > 1:
                 self.emit(Notice(f"A stack of {len(runs)} runs ran out of GPU memory: halving it."))
         gpu.release_memory()  # after the handler, whose traceback holds the tensors
@@ -71,7 +72,7 @@ class Execution(Context):
         if run.id not in self.checkpoints:
             return None
         try:
-            state = load(self.checkpoints[run.id])
+            state = load(self.checkpoints[run.id]())
         except SafetensorError:
             self.emit(Notice(f"The checkpoint of run {run.id} is damaged: starting it anew."))
             return None
@@ -93,6 +94,8 @@ class Execution(Context):
 
     def _outcome(self, run: Run[Any], result: Result) -> Outcome:
         device = gpu.card_name() if self.stack_device == "cuda" else f"cpu ({platform.machine()})"
+        if self.stack_device:
+            device += ", on a GPU's share"
         libraries = self.model.libraries + (("torch",) if self.stack_device else ())
         return Outcome(
             run.id, result, self._seconds(run), device, platform.node(), _versions(libraries)

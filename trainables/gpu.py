@@ -16,6 +16,17 @@ def card_sizes() -> list[int]:
     return [torch.cuda.get_device_properties(card).total_memory for card in cards]
 
 
+def free_card_bytes() -> list[int]:
+    """What other programs leave of each card. Raises if PyTorch cannot compute on one."""
+    import torch
+
+    free = []
+    for card in range(len(card_sizes())):
+        torch.ones(1, device=f"cuda:{card}").item()
+        free.append(torch.cuda.mem_get_info(card)[0])
+    return free
+
+
 def claim(share: float) -> str | None:
     """Return the device for stacks, or None for a trial without a GPU. Call before any PyTorch."""
     if not share:
@@ -46,8 +57,11 @@ def release_memory() -> None:
 def is_out_of_memory(error: Exception) -> bool:
     import torch
 
-    return isinstance(error, torch.OutOfMemoryError)
+    # Outside PyTorch's allocator, CUDA and cuBLAS raise plain errors.
+    return isinstance(error, torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    )
 
 
 if __name__ == "__main__":
-    print(json.dumps(card_sizes()))
+    print(json.dumps(free_card_bytes()))

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -14,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from trainables import gpu
 from trainables.contract import Model, Run
-from trainables.events import Event, Notice, Outcome
+from trainables.events import Checkpoint, Event, Notice, Outcome
 from trainables.execution import Execution
 
 # How long an event waits for company: each report with outcomes becomes one file in the store.
@@ -58,7 +59,7 @@ class PackTrainable(tune.Trainable):
             self._assignment = None
         events = [self._take(timeout=None)]
         deadline = time.monotonic() + LINGER_SECONDS
-        while self._unreported and not _is_failure(events[-1]):
+        while self._unreported and not _is_failure(events[-1]) and not _is_large(events[-1]):
             try:
                 events.append(self._take(timeout=max(deadline - time.monotonic(), 0)))
             except Empty:
@@ -68,6 +69,7 @@ class PackTrainable(tune.Trainable):
     def _start(self, assignment: Assignment) -> None:
         self._unreported = len(assignment.runs)
         self._events: SimpleQueue[Event | BaseException] = SimpleQueue()
+        self._room_for_large = threading.Semaphore(2)
         if self._device == "cpu":
             self._events.put(Notice("warning: PyTorch finds no card behind a GPU; using the CPU."))
         threading.Thread(target=self._train, args=(assignment,), daemon=True).start()
@@ -77,25 +79,41 @@ class PackTrainable(tune.Trainable):
             execution = Execution(
                 self._worker.model,
                 self._data,
-                self._events.put,
+                self._emit,
                 self._device,
                 self._worker.checkpoint_seconds,
                 {
-                    run_id: ray.get(reference)
+                    run_id: partial(_fetch, reference)
                     for run_id, reference in assignment.checkpoints.items()
                 },
             )
             for outcome in execution.outcomes(assignment.runs):
-                self._events.put(outcome)
+                self._emit(outcome)
         except BaseException as error:  # such as SystemExit, which would leave `step` waiting
             self._events.put(error)
+
+    def _emit(self, event: Event) -> None:
+        if _is_large(event):  # a stack's checkpoints would otherwise pile up in memory
+            self._room_for_large.acquire()
+        self._events.put(event)
 
     def _take(self, timeout: float | None) -> Event:
         event = self._events.get(timeout=timeout)
         if isinstance(event, BaseException):
             raise RuntimeError(f"the training thread ended with {event!r}") from event
+        if _is_large(event):
+            self._room_for_large.release()
         self._unreported -= isinstance(event, Outcome)
         return event
+
+
+def _fetch(reference: "ray.ObjectRef[bytes]") -> bytes:
+    return ray.get(reference)
+
+
+def _is_large(event: Event) -> bool:
+    has_weights = isinstance(event, Outcome) and bool(event.result.weights)
+    return has_weights or isinstance(event, Checkpoint)
 
 
 def _is_failure(event: Event) -> bool:

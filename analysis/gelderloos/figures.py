@@ -33,7 +33,7 @@ def draw_learning(curves: pd.DataFrame, score: str, baseline: float, title: str)
                 continue
             by_seed = own.pivot(index="step", columns="seed", values=column)
             axes.plot(by_seed.index, by_seed, color=look["color"], linewidth=0.5, alpha=0.35)
-            axes.plot(by_seed.mean(axis=1), label=condition, markevery=(5, 5), zorder=3, **look)
+            axes.plot(by_seed.mean(axis=1), label=condition, markevery=0.12, zorder=3, **look)
         axes.set(xlabel="Epoch", xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     test.axhline(baseline, color="0.3", linewidth=0.8, linestyle=":", label="baseline")
@@ -51,7 +51,7 @@ def draw_overlap(curves: pd.DataFrame, title: str) -> Figure:
         OVERLAPS.items(), plotting.COLOURS, plotting.MARKERS, strict=False
     ):
         summary = mean_over_seeds(curves, ["step"], column)
-        plotting.draw_band(axes, summary, "step", colour, label=label, marker=marker, markevery=5)
+        plotting.draw_band(axes, summary, "step", colour, label=label, marker=marker, markevery=0.1)
         for epoch, share in published.OVERLAPS.get(column, {}).items():
             if epoch <= curves["step"].max():
                 plotting.mark_published(axes, epoch, share, colour)
@@ -77,6 +77,9 @@ def draw_rates(runs: pd.DataFrame, best: float, title: str) -> Figure:
         axes.axvline(best, color="0.3", linewidth=0.8, linestyle=":", label="ranked first")
         name = score.removeprefix("validation_").capitalize()
         axes.set(title=name, xscale="log", xlabel="Learning rate", ylim=(0, None))
+        tried = sorted(runs["lr"].unique())
+        axes.set_xticks(tried, [f"{rate:g}" for rate in tried], rotation=45 * (len(tried) > 6))
+        axes.minorticks_off()
     panels[0].set(ylabel="Best validation accuracy")
     panels[1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     figure.suptitle(title, x=0.01, ha="left")

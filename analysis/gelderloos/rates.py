@@ -10,11 +10,11 @@ RULE = (
 )
 
 
-def comparable_runs(runs: pd.DataFrame) -> pd.DataFrame:
+def comparable_runs(runs: pd.DataFrame, n_rates: int) -> pd.DataFrame:
     """With diverged runs at 0, so that no rate gains by a seed's absence."""
     judged = runs[runs["status"] != "failed"]
     rates_done = judged.groupby(["selection", "seed"])["lr"].transform("nunique")
-    common = judged[rates_done == runs["lr"].nunique()]
+    common = judged[rates_done == n_rates]
     return common.assign(**{score: common[score].fillna(0) for score in SCORES})
 
 

@@ -42,5 +42,5 @@ def _ours(values: "pd.Series[float]") -> str:
 
 
 def _cell(mean: float, deviation: float | None = None) -> str:
-    text = f"{mean:.3f}" + ("" if deviation is None else f" ({deviation:.3f})")
+    text = f"{mean:.4f}" + ("" if deviation is None else f" ({deviation:.4f})")
     return text.replace("0.", ".")

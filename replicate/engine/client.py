@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
@@ -27,6 +28,7 @@ from trainables.errors import InputError
 from trainables.events import Event, Outcome
 
 LOG_LINES_SHOWN = 15
+SECONDS_TO_STOP = 1.5
 
 
 class EngineError(Exception):
@@ -71,9 +73,12 @@ class Engine:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        # Closing its input makes the engine clean up, where a second Ctrl-C cannot reach.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=SECONDS_TO_STOP)
         clean_up(self._process.pid, self._folder)
+        self._process.wait()
         self._connection.close()
-        self._process.communicate()
 
     def events(self) -> Iterator[list[Event]]:
         """Yield events as they arrive, until every run has an outcome."""

@@ -28,7 +28,7 @@ def main(connection: Connection, folder: Path) -> None:
 
 
 def _clean_up_after_driver(folder: Path) -> None:
-    """The driver ends this process itself, unless it is killed first."""
+    """The input closes when the driver has had enough, or dies."""
     os.read(sys.stdin.fileno(), 1)
     # exec stops the other threads, which could be starting more of Ray.
     os.execv(sys.executable, [sys.executable, "-P", cleanup.__file__, str(folder)])

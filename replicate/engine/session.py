@@ -30,7 +30,7 @@ def serve(job: Job, folder: Path, send: Send) -> None:
         hardware, environment = job.hardware, {"HOME": os.environ[REAL_HOME]}
     else:
         ray.init(job.request.address, log_to_driver=False)
-        hardware, environment = _cluster_hardware(job.request), {}
+        hardware, environment = _cluster_hardware(job.request, send), {}
     schedule = make_schedule(job.runs, job.estimates, hardware, job.request.gpus_per_trial)
     if not job.hardware:
         send([Notice(f"Work: {schedule}")])
@@ -48,13 +48,17 @@ def _share_data(job: Job) -> "ray.ObjectRef[Any]":
     return ray.put(data)
 
 
-def _cluster_hardware(request: Request) -> Hardware:
+def _cluster_hardware(request: Request, send: Send) -> Hardware:
     totals = ray.cluster_resources()
     cpus, gpus = int(totals.get("CPU", 0)), int(totals.get("GPU", 0))
     if not cpus:
         raise InputError(f"the cluster at {request.address} has no cores for trials.")
     cards = []
     if gpus and request.gpus_per_trial != 0:
+        send([Notice("Asking one of the cluster's GPUs for its size; this waits for a free one.")])
         probe = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)(gpu.card_sizes)
         cards = ray.get(probe.remote())
-    return Hardware(min(cpus, request.cpus or cpus), gpus, min(cards, default=None))
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    near = int(sum(node.get("CPU", 0) for node in nodes if node.get("GPU")))
+    cpus = min(cpus, request.cpus or cpus)
+    return Hardware(cpus, gpus, min(cards, default=None), cpus_far_from_gpus=max(cpus - near, 0))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run
+from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run, list_changes
 from trainables.curiosity.parameters import CuriosityParameters
 from trainables.curiosity.protocol import OBJECTS_PER_TEST_PASS, weight_shapes
 from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
@@ -43,14 +43,18 @@ class CuriosityModel(Model[CuriosityParameters, Scenes]):
         )
 
     def caveat(self, parameters: CuriosityParameters, data: DataInfo) -> str:
+        changed = list_changes(parameters, but=("selection", "lr", "epochs"))
+        sentences = [f"Changed from the defaults: {changed}."] if changed else []
         if data.kind == KINDS["generated"]:
-            return (
+            sentences.append(
                 "These scenes are generated, so the numbers say nothing about the paper. For the "
                 "real ones: replicate prepare scenes SOURCE OUT (see its --help), then --data OUT."
             )
-        if data.kind != KINDS["authors"]:
-            return "These are not the authors' own features, so values can differ from the paper's."
-        return ""
+        elif data.kind != KINDS["authors"]:
+            sentences.append(
+                "These are not the authors' features, so values can differ from theirs."
+            )
+        return " ".join(sentences)
 
     def estimate_seconds(self, run: Run[CuriosityParameters], data: Scenes) -> float:
         parameters = run.parameters
@@ -76,7 +80,8 @@ class CuriosityModel(Model[CuriosityParameters, Scenes]):
     ) -> Iterator[Result]:
         from trainables.curiosity.training import train
 
-        return train(runs, data, context)
+        # On a CPU a stack gains little, and its rounding would make a run depend on its pack.
+        return train(runs, data, context, stacked=context.stack_device == "cuda")
 
 
 def _count_weights(parameters: CuriosityParameters, scenes: Scenes) -> int:

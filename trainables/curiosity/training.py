@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from trainables.contract import Arrays, Context, Result, Run
+from trainables.contract import Context, Result, Run
 from trainables.curiosity.evaluation import evaluate
 from trainables.curiosity.history import History
 from trainables.curiosity.parameters import CuriosityParameters
@@ -20,16 +20,16 @@ Runs = Sequence[Run[CuriosityParameters]]
 Measures = dict[str, list[float]]  # one value a run
 
 
-def train(runs: Runs, scenes: Scenes, context: Context) -> Iterator[Result]:
-    for together in [runs] if context.stack_device else [[run] for run in runs]:
-        starts = [_starting_point(run, context) for run in together]
+def train(runs: Runs, scenes: Scenes, context: Context, stacked: bool = False) -> Iterator[Result]:
+    for together in [runs] if stacked else [[run] for run in runs]:
+        members = [(run, _history_so_far(run, context)) for run in together]
         by_epoch = defaultdict(list)  # checkpoints of different ages cannot share their steps
-        for run, (history, state) in zip(together, starts, strict=True):
-            by_epoch[len(history.epochs)].append((run, history, state))
+        for run, history in members:
+            by_epoch[len(history.epochs)].append((run, history))
         with on_one_core():
-            for members in by_epoch.values():
-                _train_stack(members, scenes, context)
-        for run, (history, _) in zip(together, starts, strict=True):
+            for same_age in by_epoch.values():
+                _train_stack(same_age, scenes, context)
+        for run, history in members:
             yield history.result(scenes, run.wants_curve)
 
 
@@ -45,27 +45,24 @@ def on_one_core() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _starting_point(
-    run: Run[CuriosityParameters], context: Context
-) -> tuple[History, Arrays | None]:
+def _history_so_far(run: Run[CuriosityParameters], context: Context) -> History:
     state = context.load_checkpoint(run)
     history = History.from_arrays(state) if state else History()
     if not run.wants_weights:
         history.best_weights = {}
     elif not history.best_weights:  # the best epochs so far were not kept
-        return History(), None
-    return history, state
+        return History()
+    return history
 
 
 def _train_stack(
-    members: Sequence[tuple[Run[CuriosityParameters], History, Arrays | None]],
-    scenes: Scenes,
-    context: Context,
+    members: Sequence[tuple[Run[CuriosityParameters], History]], scenes: Scenes, context: Context
 ) -> None:
-    runs, histories, states = zip(*members, strict=True)
+    runs, histories = zip(*members, strict=True)
     stack = Stack(runs, scenes, context.stack_device or "cpu")
-    for row, state in enumerate(states):
-        if state:
+    for row, (run, history) in enumerate(members):
+        # Loaded a second time, so that the host never holds the whole stack's state.
+        if history.epochs and (state := context.load_checkpoint(run)):
             stack.restore(row, state)
     batches = [draw_batches(run.parameters, scenes, run.seed) for run in runs]
     steps = [torch.from_numpy(np.stack(own)).to(stack.device) for own in zip(*batches, strict=True)]

@@ -51,11 +51,9 @@ class Corpus:
         return int(max(utterance.labels.shape[1] for utterance in self.utterances))
 
     def content_hash(self) -> str:
-        """A hash of all that a result depends on, and not of the file's name or encoding."""
+        """A hash of all that a result depends on, and not of names or the file's encoding."""
         digest = hashlib.sha256(json.dumps([self.codebook_sizes, self.synthetic]).encode())
         for item in self.utterances:
-            digest.update(
-                json.dumps([item.name, item.keyword, item.held_out, item.labels.shape]).encode()
-            )
+            digest.update(json.dumps([item.keyword, item.held_out, item.labels.shape]).encode())
             digest.update(item.labels.tobytes())
         return digest.hexdigest()[:16]

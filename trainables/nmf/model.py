@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run
+from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run, list_changes
 from trainables.errors import InputError
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
@@ -12,7 +12,6 @@ from trainables.nmf.protocol import ITEMS_PER_TEST_PASS, phase_sizes
 
 # One update of h, per frame of speech and column of W.
 SECONDS_PER_UPDATE = 5e-10
-UNSTATED = ("rank", "beta", "gamma", "k0", "nh", "nw")
 
 
 class NmfModel(Model[NmfParameters, Corpus]):
@@ -50,15 +49,11 @@ class NmfModel(Model[NmfParameters, Corpus]):
         )
 
     def caveat(self, parameters: NmfParameters, data: DataInfo) -> str:
-        changed = [
-            f"{name} {getattr(parameters, name):g}"
-            for name in UNSTATED
-            if getattr(parameters, name) != getattr(NmfParameters, name)
-        ]
+        changed = list_changes(parameters, but=("theta", "lambda_"))
         return (
             "The effect of θ depends on settings that the paper does not state. The default "
             "(“forgetting”) setting was chosen to resemble the paper"
-            + (f"; changed here: {', '.join(changed)}." if changed else ".")
+            + (f"; changed here: {changed}." if changed else ".")
         )
 
     def estimate_seconds(self, run: Run[NmfParameters], data: Corpus) -> float:

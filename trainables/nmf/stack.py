@@ -20,6 +20,8 @@ from trainables.nmf.protocol import ITEMS_PER_TEST_PASS, draw_lesson, pauses_for
 
 Runs = Sequence[Run[NmfParameters]]
 
+STIMULI_BETWEEN_REPORTS = 50
+
 
 class LearnerStack:
     def __init__(self, runs: Runs, corpus: Corpus, device: str) -> None:
@@ -117,7 +119,11 @@ def train(runs: Runs, corpus: Corpus, context: Context) -> Iterator[Result]:
         stack.present(utterances, targets[utterances], None)
     learned, tests = [], [stack.activations(test)]
     for begin, end in pairwise(pauses_for_tests(runs[0], lessons[0])):
-        learned += [stack.present(stimuli[i], presented[i], thetas) for i in range(begin, end)]
+        for step in range(begin, end):
+            learned.append(stack.present(stimuli[step], presented[step], thetas))
+            if step % STIMULI_BETWEEN_REPORTS == 0:
+                for run in runs:
+                    context.report_progress(run, step / len(stimuli))
         tests.append(stack.activations(test))
     all_learned, all_tests = (torch.stack(own, dim=1).cpu().numpy() for own in (learned, tests))
     for run, lesson, own_learned, own_tests in zip(

@@ -49,10 +49,10 @@ def assign_splits(image_ids: Iterable[str]) -> dict[str, str]:
 
 
 def check_labels(labels: pd.DataFrame) -> None:
+    misplaced = labels[~labels["split"].isin(SPLITS)][["image_id", "split"]].drop_duplicates()
     problems = [
-        f"split must be train, validation or test, not {split!r}"
-        for split in labels["split"].unique()
-        if split not in SPLITS
+        f"image {image!r}: split must be train, validation or test, not {split!r}"
+        for image, split in misplaced.to_numpy()
     ]
     for column in LABELS[:3]:
         problems += [

@@ -49,11 +49,11 @@ def prepare_scenes(
     else:
         _allow(folders)
         files = sorted(source.glob("[!._]*.parquet")) if source.is_dir() else [source]
-        if out.resolve() in [file.resolve() for file in files]:
-            raise InputError(f"{out} is among the source's files. Write it to another folder.")
+        if source.resolve() in (out.resolve(), out.resolve().parent):
+            raise InputError(f"{out} would be among the source's files. Write it elsewhere.")
         if not files:
             raise InputError(f"{source} holds no scenes. {LAYOUTS}")
-        objects = read_objects(files, "table")
+        objects = read_objects(files, "table", say)
 
     write_scenes(out, objects)
     shutil.rmtree(cache, ignore_errors=True)

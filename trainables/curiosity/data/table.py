@@ -1,6 +1,6 @@
 """Reads objects from Parquet: a user's own table, or a prepared data set."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,9 @@ ROWS_PER_BATCH = 1024
 SPLIT_SPELLINGS = {"val": "validation", "valid": "validation", "dev": "validation"}
 
 
-def read_objects(paths: Sequence[Path], origin: Origin) -> Objects:
+def read_objects(
+    paths: Sequence[Path], origin: Origin, say: Callable[[str], None] = print
+) -> Objects:
     try:
         labels = pd.concat([_read_labels(path) for path in paths], ignore_index=True)
         if labels.empty:
@@ -30,6 +32,7 @@ def read_objects(paths: Sequence[Path], origin: Origin) -> Objects:
         raise InputError(f"{where} is not a readable Parquet table of objects: {error}") from error
     labels = labels.iloc[order].reset_index(drop=True)
     if (labels["split"] == "").all():
+        say("The table has no split column, so scenes are split by a hash of image_id.")
         labels["split"] = labels["image_id"].map(assign_splits(labels["image_id"]))
     return Objects(labels, features, origin)
 
@@ -69,8 +72,8 @@ def _read_features(paths: Sequence[Path], destinations: np.ndarray) -> Features:
     for path in paths:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             column = _find_columns(path, file)["features"]
-            for batch in file.iter_batches(ROWS_PER_BATCH, columns=[column]):
-                block = _to_matrix(path, batch[column])
+            for number, batch in enumerate(file.iter_batches(ROWS_PER_BATCH, columns=[column])):
+                block = _to_matrix(path, batch[column], first_row=number * ROWS_PER_BATCH + 1)
                 if features is None:
                     features = np.empty((len(destinations), block.shape[1]), block.dtype)
                 if (block.shape[1], block.dtype) != (features.shape[1], features.dtype):
@@ -84,18 +87,19 @@ def _read_features(paths: Sequence[Path], destinations: np.ndarray) -> Features:
     return features
 
 
-def _to_matrix(path: Path, lists: pa.Array) -> Features:
+def _to_matrix(path: Path, lists: pa.Array, first_row: int) -> Features:
     kind = getattr(lists.type, "value_type", pa.null())
     is_numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
     if not is_numeric or pa.types.is_dictionary(lists.type):
         raise InputError(
             f"{path}: features must be a list of numbers in each row, not {lists.type}."
         )
-    widths = sorted(pc.list_value_length(lists).fill_null(0).unique().to_pylist())
-    if len(widths) > 1 or widths[0] == 0:
-        found = " and ".join(map(str, widths[:4]))
+    widths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    usual = np.bincount(widths).argmax()
+    if len(odd := np.flatnonzero((widths != usual) | (widths == 0))):
         raise InputError(
-            f"{path}: features must have one width above 0; there are rows of {found}."
+            f"{path}: row {first_row + odd[0]} has {widths[odd[0]]} features. Every row needs the "
+            f"same number, and at least one; most have {usual}."
         )
     values = lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
     with np.errstate(over="ignore"):  # the infinities are reported by object

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from trainables.csv_table import read_csv_rows
 from trainables.errors import InputError, list_problems, unknown_name
 
 AUDIO_SUFFIXES = (".wav", ".flac")
+OTHER_AUDIO_SUFFIXES = (".aac", ".aif", ".aiff", ".m4a", ".mp3", ".ogg", ".opus", ".webm", ".wma")
+SPLIT_NAMES = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 SPOKEN_DIGIT_NAME = re.compile(r"(?P<digit>\d)_(?P<speaker>.+)_\d+")
 LAYOUTS = (
     "SOURCE is a folder with one folder a keyword, a CSV manifest with the columns path and "
@@ -46,11 +49,14 @@ def _from_folder(folder: Path) -> list[Recording]:
         path.relative_to(folder)
         for entry in folder.iterdir()
         for path in (entry.rglob("*") if entry.is_dir() else [entry])
-        if path.suffix.lower() in AUDIO_SUFFIXES
+        if path.suffix.lower() in AUDIO_SUFFIXES + OTHER_AUDIO_SUFFIXES
     )
     names = [n for n in names if not any(part.startswith((".", "__MACOSX")) for part in n.parts)]
     if not names:
         raise InputError(f"{folder} holds no WAV or FLAC files. {LAYOUTS}")
+    if others := [str(folder / n) for n in names if n.suffix.lower() in OTHER_AUDIO_SUFFIXES]:
+        raise list_problems("these recordings are not WAV or FLAC. Convert or remove them:", others)
+    _check_levels(folder, names)
     in_keyword_folders = any(len(name.parts) > 1 for name in names)
     recordings, strays = [], []
     for name in names:
@@ -64,6 +70,22 @@ def _from_folder(folder: Path) -> list[Recording]:
     if strays:
         raise list_problems(f"these recordings have no keyword. {LAYOUTS}", strays)
     return recordings
+
+
+def _check_levels(folder: Path, names: list[Path]) -> None:
+    """Refuse layouts in which the first level of folders need not be the keywords."""
+    tops = {name.parts[0] for name in names if len(name.parts) > 1}
+    if len(tops) == 1 and all(len(name.parts) > 1 for name in names):
+        raise InputError(f"all recordings are in {folder / tops.pop()}. Is that SOURCE? {LAYOUTS}")
+    pairs = {name.parts[:2] for name in names if len(name.parts) > 2}
+    inner = Counter(second for _, second in pairs)
+    repeats = len(inner) > 1 and max(inner.values()) > 1
+    if repeats or (tops and {top.lower() for top in tops} <= SPLIT_NAMES):
+        raise InputError(
+            f"the folders in {folder} ({', '.join(sorted(tops)[:4])}) may be splits or speakers, "
+            "and not keywords. Say which is which in a CSV manifest with the columns path and "
+            "keyword, and optionally speaker and split."
+        )
 
 
 def _from_manifest(manifest: Path) -> list[Recording]:
