@@ -7,6 +7,7 @@ import time
 from argparse import ArgumentParser
 from statistics import median
 
+import numpy as np
 import torch
 
 from tests.curiosity_oracle import PlainAgent, train_step
@@ -16,7 +17,8 @@ from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
 from trainables.curiosity.stack import Stack
 from trainables.curiosity.training import on_one_core
 
-ROUNDS = 15
+ROUNDS = 9
+VGG_ZEROS = 0.77
 STEP_SIZES = (3, 4)  # the paper's scenes have 3.5 objects on average
 STACK_SIZES = {"cpu": (1, 4), "cuda": (1, 4, 20)}
 
@@ -50,19 +52,28 @@ def stacked_step(scenes, selection, n_runs, device):
 def plain_step(scenes, selection, device):
     start = Stack([Run("", CuriosityParameters(), 0, False)], scenes, device)
     agent = PlainAgent(start.export(0)).to(device)
+    in_memory = torch.tensor(scenes.features, device=device).float()
     optimiser = torch.optim.Adam(agent.parameters())
 
     def step(size):
         objects = draw(len(scenes.words), device, 40, size)
-        features = start.features_of(objects)
+        features = in_memory[objects]
         chosen = agent.choose(features, selection, draw(size, device, 40))
         train_step(agent, optimiser, features, start.words[objects], chosen)
 
     return step
 
 
+def paper_sized_scenes(counts=(800, 150, 150)):
+    """Generated, with as many zeros as VGG-16's features have."""
+    scenes = generate_scenes(counts, n_words=4237, width=4096)
+    least = np.quantile(scenes.features[:1000].astype(np.float32), VGG_ZEROS)
+    scenes.features[scenes.features <= least] = 0
+    return scenes
+
+
 def main(device):
-    scenes = generate_scenes(n_words=4237, width=4096)
+    scenes = paper_sized_scenes()
     print(f"{'ms a step':<12}{'plain':>8}{'ours':>8}")
     rows = {
         selection: compare(

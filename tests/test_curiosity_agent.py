@@ -19,6 +19,7 @@ from trainables.curiosity.history import SCORES
 from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
 from trainables.curiosity.protocol import draw_batches, draw_choices, draw_weights
 from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION
+from trainables.curiosity.sparse import SparseFeatures
 from trainables.curiosity.stack import Stack
 from trainables.curiosity.training import train
 
@@ -120,6 +121,31 @@ def test_a_whole_run_has_the_oracles_curve(selection):
     assert_same_curve(result.curve, {name: [row.get(name) for row in rows] for name in rows[-1]})
 
 
+@settings(max_examples=40)
+@given(
+    st.integers(1, 45), st.integers(1, 300), st.integers(1, 3), st.floats(0, 1), st.integers(0, 999)
+)
+def test_sparse_products_are_the_dense_ones(n_scenes, width, n_tiles, density, seed):
+    torch.manual_seed(seed)
+    features = torch.randn(1, n_scenes, 3, width) * (torch.rand(1, n_scenes, 3, width) < density)
+    weights, other = (torch.randn(1, rows, 64 * n_tiles) for rows in (width, 3 * n_scenes))
+    sparse, rows = SparseFeatures(features), features.flatten(1, 2)
+    gradient = torch.full_like(weights, torch.nan)
+    sparse.transposed_times(other, out=gradient)
+    torch.testing.assert_close(sparse.times(weights), rows @ weights, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(gradient, rows.mT @ other, atol=1e-4, rtol=1e-4)
+
+
+def test_a_run_on_wide_sparse_features_equals_the_dense_stacks():
+    scenes = generate_scenes((60, 15, 15), n_words=12, width=512)
+    runs = [small_run(seed, hidden=32, lr=0.001) for seed in range(2)]
+    objects = torch.zeros(1, 1, 2, dtype=torch.int64)
+    assert isinstance(Stack(runs[:1], scenes, "cpu").features_of(objects), SparseFeatures)
+    stacked = train(runs, scenes, Context(), stacked=True)
+    for alone, dense in zip(train(runs, scenes, Context()), stacked, strict=True):
+        assert_same_curve(alone.curve, dense.curve)
+
+
 def test_scores_and_weights_are_those_of_each_modules_best_validation_epoch():
     (result,) = train([small_run(epochs=15, wants_weights=True)], SCENES, Context())
     best = {score: 1 + np.argmax(result.curve[f"validation_{score}"][1:]) for score in SCORES}
@@ -219,7 +245,7 @@ def test_a_step_neither_loops_nor_waits_for_the_device_and_projects_once():
         assert counted.projections == 1
         counts.append(counted.names)
     assert counts[0] == counts[1]
-    assert not counts[0].keys() & {"_local_scalar_dense", "nonzero", "masked_select", "lift_fresh"}
+    assert not counts[0].keys() & {"_local_scalar_dense", "nonzero", "masked_select"}
 
 
 @pytest.mark.parametrize("order", ["stackable", "authors"])

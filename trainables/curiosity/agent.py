@@ -7,7 +7,7 @@ of objects is the mixture of the other half.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -36,6 +36,27 @@ class Projection(NamedTuple):
     production: Tensor
 
 
+class Features(Protocol):
+    """Runs × scenes × objects × width. In a product, scenes and objects are one axis."""
+
+    shape: torch.Size
+
+    def times(self, weights: Tensor) -> Tensor: ...
+
+    def transposed_times(self, other: Tensor, out: Tensor) -> None: ...
+
+
+class DenseFeatures:
+    def __init__(self, features: Tensor) -> None:
+        self.shape, self._rows = features.shape, features.flatten(1, 2)
+
+    def times(self, weights: Tensor) -> Tensor:
+        return torch.bmm(self._rows.expand(len(weights), -1, -1), weights)
+
+    def transposed_times(self, other: Tensor, out: Tensor) -> None:
+        torch.bmm(self._rows.mT, other, out=out)
+
+
 def flat_sizes(shapes: Mapping[str, tuple[int, int]]) -> list[int]:
     return [-(-rows * columns // ALIGNMENT) * ALIGNMENT for rows, columns in shapes.values()]
 
@@ -51,10 +72,9 @@ def view_weights(flat: Tensor, shapes: Mapping[str, tuple[int, int]]) -> Weights
     )
 
 
-def project(weights: Weights, features: Tensor) -> Projection:
-    """From features of runs × scenes × objects × width."""
-    projected = torch.bmm(features.flatten(1, 2), weights.visual)
-    return Projection(*projected.view(*features.shape[:3], -1).chunk(2, dim=-1))
+def project(weights: Weights, features: Features) -> Projection:
+    projected = features.times(weights.visual)
+    return Projection(*projected.unflatten(1, features.shape[1:3]).chunk(2, dim=-1))
 
 
 def embed(weights: Weights, words: Tensor) -> Tensor:
@@ -78,10 +98,16 @@ def produce(weights: Weights, projected: Tensor) -> tuple[Tensor, Tensor]:
     return hidden, torch.baddbmm(weights.naming_bias, hidden, weights.naming)
 
 
+def likeliest(logits: Tensor) -> Tensor:
+    if logits.is_cpu:  # NumPy's is vectorised, and ten times as fast
+        return torch.as_tensor(logits.numpy().argmax(axis=-1))
+    return logits.argmax(dim=-1)
+
+
 def name_alone(weights: Weights, objects: Projection) -> Tensor:
     """The most likely word for each object by itself."""
     _, logits = produce(weights, objects.production.flatten(1, 2))
-    return logits.max(dim=-1).indices.view(objects.production.shape[:3])
+    return likeliest(logits).view(objects.production.shape[:3])
 
 
 def choose(weights: Weights, objects: Projection, own_words: Tensor) -> Tensor:
@@ -99,7 +125,7 @@ def choose(weights: Weights, objects: Projection, own_words: Tensor) -> Tensor:
 def backpropagate(
     weights: Weights,
     gradients: Weights,
-    features: Tensor,
+    features: Features,
     objects: Projection,
     words: Tensor,
     chosen: Tensor,
@@ -117,7 +143,7 @@ def backpropagate(
     log_probabilities = logits.log_softmax(dim=-1)
     targets = words[..., None]
     losses = -log_probabilities.gather(2, targets)[..., 0]
-    right = [outputs.argmax(dim=-1) == chosen, logits.max(dim=-1).indices == words]
+    right = [outputs.argmax(dim=-1) == chosen, likeliest(logits) == words]
 
     d_logits = log_probabilities.exp_()
     d_logits.scatter_(2, targets, d_logits.gather(2, targets) - 1).div_(n_scenes)
@@ -142,5 +168,5 @@ def backpropagate(
     gradients.embedding.scatter_(1, targets.expand_as(d_embedded), d_embedded)
 
     d_projection = torch.cat([d_joint, attention * d_mixture[:, :, None]], dim=-1)
-    torch.bmm(features.flatten(1, 2).mT, d_projection.flatten(1, 2), out=gradients.visual)
+    features.transposed_times(d_projection.flatten(1, 2), out=gradients.visual)
     return torch.stack([losses, *right], dim=1).sum(dim=-1)

@@ -27,7 +27,7 @@ def evaluate(
 def _mark(stack: Stack, objects: Tensor, with_overlap: bool) -> dict[str, Tensor]:
     """For each run, a mark for each pair; for overlaps, one for each scene."""
     weights, words = stack.weights, stack.words[objects].expand(stack.size, -1, -1)
-    projection = agent.project(weights, stack.features_of(objects).expand(stack.size, -1, -1, -1))
+    projection = agent.project(weights, stack.features_of(objects[None]))
     _, outputs = agent.comprehend(weights, projection, words)
     mixtures = outputs.softmax(dim=-1) @ projection.production
     _, logits = agent.produce(weights, mixtures.flatten(1, 2))
@@ -36,7 +36,7 @@ def _mark(stack: Stack, objects: Tensor, with_overlap: bool) -> dict[str, Tensor
         "loss": -logits.log_softmax(dim=-1).gather(2, words.flatten(1)[..., None]),
         "comprehension": outputs.argmax(dim=-1)
         == torch.arange(words.shape[2], device=stack.device),
-        "production": logits.max(dim=-1).indices == words.flatten(1),
+        "production": agent.likeliest(logits) == words.flatten(1),
         "production_isolated": own_words == words,
     }
     if with_overlap:

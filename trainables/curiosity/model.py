@@ -22,7 +22,7 @@ SECONDS_PER_WEIGHT_AND_SCENE = 1.5e-10
 class CuriosityModel(Model[CuriosityParameters, Scenes]):
     name = "curiosity"
     version = 1
-    libraries = ("numpy", "torch")
+    libraries = ("numpy", "numba", "torch")
     prefers_gpu = True
     has_weights = True
     parameters = CuriosityParameters

@@ -1,7 +1,7 @@
 """A stack of agents with their optimiser: one step trains them all."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from trainables.curiosity.protocol import draw_weights, weight_shapes
 from trainables.curiosity.scenes import Scenes
 
 ADAM_DEFAULTS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+MIN_SPARSE_WIDTH = 512
+MAX_SPARSE_DENSITY = 0.4
 
 
 class Stack:
@@ -28,6 +30,11 @@ class Stack:
             self.words = torch.from_numpy(scenes.words).to(device)
 
         self._shapes = weight_shapes(runs[0].parameters, scenes)
+        self._wrap: Callable[[Tensor], agent.Features] = agent.DenseFeatures
+        if self.size == 1 and device == "cpu" and _gains_by_sparsity(runs[0].parameters, scenes):
+            from trainables.curiosity.sparse import SparseFeatures
+
+            self._wrap = SparseFeatures
         n_weights = sum(agent.flat_sizes(self._shapes))
         self._flat_gradients = torch.zeros(self.size, n_weights, device=device)
         self._state = {
@@ -50,8 +57,10 @@ class Stack:
             for rate in {run.parameters.lr for run in runs}
         }
 
-    def features_of(self, objects: Tensor) -> Tensor:
-        return self._features.index_select(0, objects.flatten()).float().view(*objects.shape, -1)
+    def features_of(self, objects: Tensor) -> agent.Features:
+        """From runs × scenes × objects; one run's serve all."""
+        rows = self._features.index_select(0, objects.flatten()).float()
+        return self._wrap(rows.view(*objects.shape, -1))
 
     def step(self, objects: Tensor, random_choices: Tensor) -> tuple[Tensor, Tensor]:
         """Learn from runs × scenes × objects; return the choices and `backpropagate`'s sums."""
@@ -107,3 +116,9 @@ class Stack:
             "production_output.bias": own.naming_bias[0],
         }
         return {name: np.array(tensor.numpy(), order="C") for name, tensor in layers.items()}
+
+
+def _gains_by_sparsity(parameters: CuriosityParameters, scenes: Scenes) -> bool:
+    fits_tiles = parameters.hidden % 32 == 0
+    is_wide = scenes.features.shape[1] >= MIN_SPARSE_WIDTH
+    return fits_tiles and is_wide and np.mean(scenes.features[:1000] != 0) <= MAX_SPARSE_DENSITY

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from trainables.nmf.features import Counts
 from trainables.nmf.memory import MIN_COLUMN_SUM, MIN_FLOAT32, MIN_FLOAT64, Memory
-from trainables.nmf.simd import (
+from trainables.simd import (
     LANES,
     at_least,
     divide,

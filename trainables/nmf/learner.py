@@ -15,7 +15,7 @@ from trainables.nmf.kernel import TILE, Doubles, Indices, Rule, Scratch
 from trainables.nmf.memory import initial_memory
 from trainables.nmf.parameters import NmfParameters
 from trainables.nmf.protocol import draw_lesson, pauses_for_tests, score
-from trainables.nmf.simd import LANES, aligned_zeros
+from trainables.simd import LANES, aligned_zeros
 
 _features = lru_cache(maxsize=1)(hac_features)
 
