@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark install .venv-pictures
+.PHONY: run test test-clusters lint benchmark install .venv-pictures
 
 run: .venv/installed-speech
 	$(BIN)/python -m replicate.grid theta_lambda $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/clusters $(ARGS)
+
+test-clusters: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/clusters $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -16,8 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed-dev
-	$(BIN)/python -m benchmarks.nmf
-	$(BIN)/python -m benchmarks.curiosity
+	$(BIN)/python -m benchmarks $(ARGS)
 
 install: .venv/installed-dev
 

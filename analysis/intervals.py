@@ -23,3 +23,13 @@ def describe_seeds(summary: pd.DataFrame) -> str:
         return f"Seeds: {most}, too few for intervals."
     count = f"{most}" if fewest == most else f"{fewest} to {most}"
     return f"Means of {count} seeds with {CONFIDENCE:.0%} t-intervals over seeds."
+
+
+def format_mean(summary: pd.DataFrame, style: str) -> list[str]:
+    margin_style = ".2g" if style.endswith("g") else style
+    return [
+        "-"
+        if pd.isna(mean)
+        else f"{mean:{style}}" + f" ±{margin:{margin_style}}" * pd.notna(margin)
+        for mean, margin in zip(summary["mean"], summary["margin"], strict=True)
+    ]

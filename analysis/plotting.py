@@ -1,15 +1,20 @@
 """The look that all figures share, and how they are saved."""
 
+import re
 import textwrap
+import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from .outputs import Outputs, Picture
 
 FORMATS = ("png", "pdf")
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -63,15 +68,26 @@ def explain_published(axes: Axes, label: str) -> None:
     mark_published(axes, float("nan"), float("nan"), "0.2", label)
 
 
-def save(figure: Figure, folder: Path, name: str, notes: Iterable[str]) -> None:
+def save(figure: Figure, outputs: Outputs, name: str, notes: Iterable[str]) -> None:
     """Write the figure with its notes below it, where they cannot be separated from it."""
     characters = int(figure.get_figwidth() * 72 / (0.55 * NOTE_POINTS))
-    footer = textwrap.fill(" ".join(notes), characters)
-    figure.text(0.015, -0.01, footer, fontsize=NOTE_POINTS, color="0.3", va="top")
-    folder.mkdir(parents=True, exist_ok=True)
+    footer = " ".join(notes)
+    figure.text(
+        0.015, -0.01, textwrap.fill(footer, characters), size=NOTE_POINTS, color="0.3", va="top"
+    )
+    figure.set_label(name)
+    title = figure.get_suptitle() or figure.axes[0].get_title("left")
     for suffix in FORMATS:
-        figure.savefig(folder / f"{name}.{suffix}", dpi=200, bbox_inches="tight")
+        content = BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # in a user's names
+            figure.savefig(content, format=suffix, dpi=200, bbox_inches="tight")
+        outputs.write(f"figures/{name}.{suffix}", content.getvalue())
+        if suffix == "png":
+            outputs.pictures.append(Picture(name, content.getvalue(), f"{title}. {footer}"))
 
 
-def file_names(names: Iterable[str]) -> list[str]:
-    return [f"{name}.{suffix}" for name in names for suffix in FORMATS]
+def file_name(text: str) -> str:
+    """A user's text as one harmless part of a path. Different texts stay different."""
+    safe = re.sub(r"[^\w=,. +-]|^\.", "_", text)[:80]
+    return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"

@@ -1,33 +1,68 @@
-"""Reads a study's Parquet files, and runs an analysis script on them."""
+"""Reads a study's Parquet files."""
 
-import json
-import sys
-from argparse import ArgumentParser
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel, ValidationError
 
-from analysis import plotting
+from wordlearn_io.errors import InputError
 
-MAX_VARIANTS_DRAWN = 12
-
-
-class AnalysisError(Exception):
-    """The folder is not one that this script can analyse."""
+from .claims import Claim
 
 
-@dataclass(frozen=True)
+class About(BaseModel):
+    """The header of runs.parquet: what was planned and claimed."""
+
+    name: str
+    description: str = ""
+    model: str
+    analysis: str | None = None
+    parameters: dict[str, list[Any]]  # each with its planned values
+    axes: list[str] = []
+    variants: dict[str, dict[str, Any]] = {}
+    search: dict[str, Any] | None = None
+    has_curves: bool = True
+    planned_runs: int
+    is_complete: bool
+    claims: list[Claim] = []
+    data_kind: str
+    evidence: str = "original"
+    verdict_caveat: str = ""
+    departures: list[str] = []
+    command: str = ""
+    study_file: str = ""
+
+    @property
+    def searched(self) -> list[str]:
+        return list(self.search["space"]) if self.search else []
+
+
+@dataclass(frozen=True, eq=False)
 class Results:
+    about: About
     runs: pd.DataFrame
     curves: pd.DataFrame
-    parameters: Mapping[str, Sequence[Any]]  # each with its planned values
-    missing: int  # planned runs of the whole study that have no row yet
-    label: str = ""  # the values that set this variant apart
+    items: pd.DataFrame
+    missing: int = 0  # planned runs of the whole study that have no row yet
+    label: str = ""  # the values that set this selection apart
+
+    @cached_property
+    def planned(self) -> dict[str, list[Any]]:
+        return self.about.parameters | {"variant": list(self.about.variants)}
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """What sets conditions apart. A variant's and a search's parameters follow from these."""
+        implied = {name for own in self.about.variants.values() for name in own}
+        implied.update(self.about.searched)
+        names = dict.fromkeys([*self.about.axes, *self.planned])
+        return [own for own in names if self.planned.get(own, [])[1:] and own not in implied]
 
     @property
     def finished(self) -> pd.DataFrame:
@@ -38,19 +73,16 @@ class Results:
         return self.select(self.finished).curves
 
     def select(self, runs: pd.DataFrame) -> "Results":
-        return replace(
-            self, runs=runs, curves=self.curves[self.curves["run_id"].isin(runs["run_id"])]
-        )
+        curves = self.curves[self.curves["run_id"].isin(runs["run_id"])]
+        return replace(self, runs=runs, curves=curves)
 
-    def variants(self, axes: Sequence[str]) -> Iterator["Results"]:
-        """Split by every other parameter that varies, so that no mean mixes two settings."""
-        others = [
-            name for name, values in self.parameters.items() if name not in axes and values[1:]
-        ]
+    def split(self, axes: Sequence[str]) -> Iterator["Results"]:
+        """By every other parameter that varies, so that no mean mixes two settings."""
+        others = [name for name in self.varying if name not in axes]
         if not others:
             yield self
             return
-        for values, runs in self.runs.groupby(others):
+        for values, runs in self.runs.groupby(others, sort=False):
             label = ",".join(f"{name}={value}" for name, value in zip(others, values, strict=True))
             yield replace(self.select(runs), label=label)
 
@@ -68,72 +100,28 @@ class Results:
         return notes + [caveat for caveat in self.runs["caveat"].unique() if caveat]
 
 
-def analyse_variants(
-    folder: Path,
-    model: str,
-    axes: Sequence[str],
-    analyse: Callable[[Results, Path | None], None],
-    remove_old: Callable[[Path], None],
-) -> None:
-    """Call `analyse` on each variant with finished runs, with the folder to draw in, if any."""
-    variants = list(read_results(folder, model).variants(axes))
-    remove_old(folder)
-    for position, results in enumerate(variants):
-        if results.label:
-            print(f"--- {results.label}")
-        figures = folder / "figures" / results.label
-        if results.finished.empty:
-            print("No finished runs.", *results.notes(), sep="\n")
-        elif position < MAX_VARIANTS_DRAWN:
-            with plotting.style():
-                analyse(results, figures)
-            if drawn := sorted(path.stem for path in figures.glob("*.png")):
-                print(f"Figures (PNG and PDF) in {figures}: {', '.join(drawn)}")
-        else:
-            analyse(results, None)
-            print(f"No figures: only the first {MAX_VARIANTS_DRAWN} settings are drawn.")
-        print(flush=True)
-
-
-def remove_outputs(folder: Path, names: Sequence[str]) -> None:
-    """Delete the files of these names under figures/, and no file of the user's."""
-    figures = folder / "figures"
-    for variant in [*figures.glob("*=*/"), figures]:
-        for name in names:
-            (variant / name).unlink(missing_ok=True)
-        if variant.is_dir() and not any(variant.iterdir()):
-            variant.rmdir()
-
-
-def read_results(folder: Path, model: str) -> Results:
-    tables = {}
-    for name in ("runs", "curves"):
-        path = folder / f"{name}.parquet"
-        if not path.is_file():
-            raise AnalysisError(f"{path} does not exist. Name a study's folder: results/NAME")
-        try:
-            tables[name] = pq.read_table(path)
-        except (OSError, pa.ArrowException) as error:
-            raise AnalysisError(f"cannot read {path}: {error}") from error
-    header = (tables["runs"].schema.metadata or {}).get(b"wordlearn")
-    if header is None:
-        raise AnalysisError(f"{folder}/runs.parquet was rewritten. `replicate report` rebuilds it.")
-    runs = tables["runs"].to_pandas()
-    if runs.empty:
-        raise AnalysisError(f"{folder} holds no runs yet.")
-    if (found := runs["model"].iloc[0]) != model:
-        raise AnalysisError(f"{folder} holds runs of the model {found}; this script needs {model}.")
-    plan = json.loads(header)
-    missing = plan["planned_runs"] - len(runs)
-    return Results(runs, tables["curves"].to_pandas(), plan["parameters"], missing)
-
-
-def run_script(analyse: Callable[[Path], None], description: str | None) -> None:
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # θ in an ASCII locale
-    parser = ArgumentParser(description=description)
-    parser.add_argument("folder", type=Path, help="a study's folder, such as results/NAME")
+def read_results(folder: Path, shown_as: str) -> Results:
+    if not (folder / "runs.parquet").is_file():
+        raise InputError(
+            f"{shown_as}/runs.parquet does not exist. Name a study's folder: results/NAME"
+        )
     try:
-        analyse(parser.parse_args().folder)
-    except (AnalysisError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        header = (pq.read_schema(folder / "runs.parquet").metadata or {}).get(b"wordlearn", b"")
+        about = About.model_validate_json(header)
+    except (OSError, pa.ArrowException, ValidationError) as error:
+        raise InputError(
+            f"{shown_as}/runs.parquet was rewritten or is damaged. `replicate report` rebuilds it."
+        ) from error
+    runs, curves, items = (read_table(folder, name) for name in ("runs", "curves", "items"))
+    return Results(about, runs, curves, items, about.planned_runs - len(runs))
+
+
+def read_table(folder: Path, name: str) -> pd.DataFrame:
+    """Empty if the folder lacks it."""
+    path = folder / f"{name}.parquet"
+    if not path.exists():
+        return pd.DataFrame(columns=["run_id", "seed"])
+    try:
+        return pd.read_parquet(path)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"cannot read {path}: {error}") from error

@@ -1,15 +1,17 @@
 """The θ×λ table and Figures 1 to 3 of Versteegh, ten Bosch and Boves (2010)."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis import plotting, text_tables
-from analysis.intervals import describe_seeds, mean_over_seeds
-from analysis.study_folder import Results, analyse_variants, remove_outputs, run_script
+from . import plotting
+from .intervals import describe_seeds, format_mean, mean_over_seeds
+from .outputs import Outputs
+from .pipeline import run_script
+from .settings import for_each_setting
+from .study_folder import Results
 
 BASELINE, LEARNING_CURVES, FINAL_ACCURACY = FIGURES = (
     "figure1_baseline",
@@ -23,36 +25,27 @@ FIGURE_2_LAMBDA = 0.4
 FIGURE_2_THETAS = (0.0, 0.5, 0.9)
 
 
-def analyse(folder: Path) -> None:
-    analyse_variants(folder, "nmf", ["theta", "lambda"], _analyse_variant, remove_figures)
+def analyse(results: Results, outputs: Outputs) -> None:
+    for_each_setting(results, ["theta", "lambda"], outputs, _analyse_setting)
 
 
-def remove_figures(folder: Path) -> None:
-    remove_outputs(folder, plotting.file_names(FIGURES))
-
-
-def _analyse_variant(results: Results, folder: Path | None) -> None:
+def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> None:
     summary = mean_over_seeds(results.finished, ["lambda", "theta"], "accuracy")
-    print("Final accuracy", format_table(summary), describe_seeds(summary), sep="\n")
-    print(*results.notes(), sep="\n")
-    if folder:
-        _draw_all(results, summary, folder)
+    caption = " ".join([describe_seeds(summary), *results.notes()])
+    outputs.table("Final accuracy", _rows(summary), caption)
+    if prefix is not None:
+        _draw_all(results, summary, outputs, prefix)
 
 
-def format_table(summary: pd.DataFrame) -> str:
+def _rows(summary: pd.DataFrame) -> list[list[str]]:
     """One row a theta, which fits a terminal better than the paper's orientation."""
-    cells = summary.assign(
-        cell=[
-            f"{mean:.3f}" + ("" if pd.isna(margin) else f" ±{margin:.3f}")
-            for mean, margin in zip(summary["mean"], summary["margin"], strict=True)
-        ]
-    ).pivot(index="theta", columns="lambda", values="cell")
+    cells = summary.assign(cell=format_mean(summary, ".3f"))
+    cells = cells.pivot(index="theta", columns="lambda", values="cell")
     rows = [["θ", *(f"λ = {value:g}" for value in cells.columns)]]
-    rows += [[f"{theta:g}", *row.fillna("-")] for theta, row in cells.iterrows()]
-    return text_tables.for_terminal(rows)
+    return rows + [[f"{theta:g}", *row.fillna("-")] for theta, row in cells.iterrows()]
 
 
-def _draw_all(results: Results, final: pd.DataFrame, folder: Path) -> None:
+def _draw_all(results: Results, final: pd.DataFrame, outputs: Outputs, prefix: str) -> None:
     first = results.finished.iloc[0]
     curves = results.finished_curves
     # The paper's values mean nothing beside another number of keywords, or at other steps.
@@ -68,21 +61,23 @@ def _draw_all(results: Results, final: pd.DataFrame, folder: Path) -> None:
     )
     for name, selected, needs in drawings:
         if selected is not None and selected.empty:
-            print(f"No {name}: no stored run at {needs} is among the study file's [[curves]].")
+            if results.about.has_curves:
+                outputs.lines.append(f"No {name}: no stored run at {needs} is among [[curves]].")
             continue
         figure = Figure(figsize=(6.2, 3.3), layout="constrained")
         axes = figure.subplots()
         if selected is None:
             summary, title = (
                 final,
-                _draw_final_accuracy(axes, final, results.parameters["lambda"], has_papers_task),
+                _draw_final_accuracy(axes, final, results.planned["lambda"], has_papers_task),
             )
         else:
             summary = mean_over_seeds(selected, ["lambda", "theta", "step"], "accuracy")
             title = _draw_curves(axes, summary, first["n_clean"], has_papers_sizes)
         _finish(axes, f"{title} ({first['data_kind']})", chance=1 / first["n_keywords"])
         sizes = f"{first['n_test']:.0f} test items."
-        plotting.save(figure, folder, name, [describe_seeds(summary), sizes, *results.notes()])
+        notes = [describe_seeds(summary), sizes, *results.notes()]
+        plotting.save(figure, outputs, prefix + name, notes)
 
 
 def _figure_2_curves(curves: pd.DataFrame) -> pd.DataFrame:
@@ -144,4 +139,4 @@ def _finish(axes: Axes, title: str, chance: float) -> None:
 
 
 if __name__ == "__main__":
-    run_script(analyse, __doc__)
+    run_script("versteegh2010", __doc__)

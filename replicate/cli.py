@@ -1,5 +1,6 @@
 """The `replicate` command. Imports wait until a command needs them, to keep --help quick."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from replicate.console import err, out
 from replicate.prepare import app as prepare_app
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
 
 OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 DEFAULT_STORE = "results"
@@ -43,8 +44,10 @@ def run(
     gpus_per_trial: float | None = None,
     keep_models: bool = False,
     checkpoint_seconds: float = 60,
+    wait_for_nodes: float | None = None,
+    wait_for_store: float = 300,
 ) -> int:
-    """Compute the runs of a study that the store lacks, then write its tables and figures.
+    """Compute the runs of a study that the store lacks, then write its tables and report.
 
     Parameters
     ----------
@@ -55,15 +58,16 @@ def run(
     assignments
         KEY=V[,V...] replaces a parameter's value or axis. Repeatable.
     data
-        A prepared data set. Default: the model's built-in one.
+        A data set's path or s3:// URL. Default: the study's, or the model's built-in one.
     store
-        The folder that keeps every run.
+        The folder or s3:// URL that keeps every run.
     name
         The output folder within the store. Default: the study's name.
     dry_run
         Show the runs planned, stored and to do, and start nothing.
     address
-        HOST:PORT of a running Ray cluster. Default: a private Ray on this machine.
+        HOST:PORT of a running Ray cluster, or auto. Default: within a Ray job its cluster, and
+        otherwise a private Ray on this machine.
     cpus
         Cores to use. Default: all that affinity and SLURM allow.
     gpus_per_trial
@@ -73,20 +77,48 @@ def run(
         Keep each run's best weights as safetensors.
     checkpoint_seconds
         How often a long run saves its state.
+    wait_for_nodes
+        Seconds to wait for nodes that a cluster lacks. Default: 900 where its `ray up` file
+        allows them, and otherwise a refusal at once.
+    wait_for_store
+        Seconds to wait for a store that stops taking writes.
     """
+    from replicate.order import Order, parse_assignments
     from replicate.resources import Request
-    from replicate.run import Options, run_study
-    from replicate.store import Store
-    from replicate.study import find_study, override, read_study
-    from replicate.view import View
+    from replicate.runner import run_study
 
-    path = find_study(study)
-    chosen = override(read_study(path), seeds, assignments or ())
-    request = Request(cpus, gpus_per_trial, address)
-    options = Options(_data_path(data), request, dry_run, keep_models, checkpoint_seconds)
-    opened = Store(store)
-    view = View(opened, path.stem if name is None else name)
-    return OK if run_study(chosen, view, opened, options) else FAILED
+    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        address = "auto"
+    order = Order(
+        study,
+        seeds,
+        parse_assignments(assignments or ()),
+        data,
+        store,
+        name,
+        Request(cpus, gpus_per_trial, address, wait_for_nodes),
+        dry_run,
+        keep_models,
+        checkpoint_seconds,
+        wait_for_store,
+    )
+    return OK if run_study(order) else FAILED
+
+
+@app.command
+def init(study: str = "adaptive_theta", folder: Path = Path(), /) -> None:
+    """Copy a shipped study, or the example of an own model, for editing.
+
+    Parameters
+    ----------
+    study
+        A shipped study's name (see `replicate list`).
+    folder
+        Where to put it. No file is overwritten.
+    """
+    from replicate.listing import copy_study
+
+    copy_study(study, folder)
 
 
 @app.command(name="list")
@@ -106,7 +138,7 @@ def status(name: str | None = None, /, *, store: str = DEFAULT_STORE) -> int:
     name
         A study's folder within the store. Default: all.
     store
-        The folder that keeps every run.
+        The folder or s3:// URL that keeps every run.
     """
     from replicate.report import for_each_study, show_status
 
@@ -115,14 +147,14 @@ def status(name: str | None = None, /, *, store: str = DEFAULT_STORE) -> int:
 
 @app.command
 def report(name: str | None = None, /, *, store: str = DEFAULT_STORE) -> int:
-    """Rebuild tables and figures from the runs stored so far. Exits with 1 if runs are missing.
+    """Rebuild tables, verdicts and report from the runs so far. Exits with 1 if any are missing.
 
     Parameters
     ----------
     name
         A study's folder within the store. Default: all.
     store
-        The folder that keeps every run.
+        The folder or s3:// URL that keeps every run.
     """
     from replicate.report import for_each_study, rebuild
 
@@ -138,20 +170,14 @@ def rerun(run_id: str, /, *, store: str = DEFAULT_STORE, data: str | None = None
     run_id
         The run's id in runs.parquet, or its first characters.
     store
-        The folder that keeps every run.
+        The folder or s3:// URL that keeps every run.
     data
         The run's data set, if it has moved.
     """
     from replicate.rerun import rerun
     from replicate.store import Store
 
-    return OK if rerun(Store(store), run_id, _data_path(data)) else FAILED
-
-
-def _data_path(data: str | None) -> Path | None:
-    if data is not None and "://" in data:
-        raise InputError(f"--data takes a local file; got {data}.")
-    return None if data is None else Path(data).expanduser()
+    return OK if rerun(Store(store), run_id, data) else FAILED
 
 
 def execute(arguments: Sequence[str]) -> int:
@@ -161,6 +187,8 @@ def execute(arguments: Sequence[str]) -> int:
     except (InputError, CycloptsError) as error:
         err.print(f"error: {error}", style="red")
         return BAD_INPUT
+    except BrokenPipeError:  # as in `replicate status | head`
+        return FAILED
     except OSError as error:
         err.print(f"error: {error}", style="red")
         return FAILED

@@ -1,72 +1,75 @@
 """A plan set against the store: what is stored, what failed, and what is left."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from safetensors.numpy import save
-
-from replicate.console import warn
 from replicate.plan import Plan
-from replicate.record import Record, make_record, preferred
+from replicate.record import Record, preferred
+from replicate.search.exploration import Exploration
 from replicate.store import Store
-from trainables.contract import Arrays, Run
-from trainables.events import Outcome
-from trainables.files import write_whole
-
-WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
+from trainables.contract import Run
 
 
 class Ledger:
     def __init__(self, plan: Plan, store: Store) -> None:
-        self.plan, self.store = plan, store
-        self.runs = {run.id: run for run in plan.runs}
-        self._records = store.read(self.runs.__contains__)
+        self.store = store
+        self.runs: dict[str, Run[Any]] = {}  # all that are planned so far, a search's included
+        self.records: dict[str, Record] = {}
+        self.with_weights = store.run_ids_in("weights") if plan.wants_weights else set()
+        self.plan, self.exploration = plan, None
+        if search := plan.study.search:
+            self.plan = replace(plan, conditions=[])  # until there is a winner
+            self.exploration = Exploration(plan, search, store, self._lookup)
+        self.advance()
+
+    def advance(self) -> None:
+        """Plan the runs that follow from those stored."""
+        if self.exploration and not self.exploration.is_over:
+            self.exploration.advance()
+            if self.exploration.is_over and self.exploration.search.replicate:
+                self.plan = replace(self.plan, conditions=self.exploration.winning_conditions())
+        self._track(self.plan.runs)
 
     def entries(self) -> list[tuple[Run[Any], Record]]:
         """The runs that have a record, in the plan's order."""
-        return [(run, self._records[run.id]) for run in self.plan.runs if run.id in self._records]
+        return [(run, self.records[key]) for key, run in self.runs.items() if key in self.records]
 
     def with_status(self, status: str) -> list[tuple[Run[Any], Record]]:
         return [(run, record) for run, record in self.entries() if record.status == status]
 
     def is_stored(self, run: Run[Any]) -> bool:
-        record = self._records.get(run.id)
+        record = self.records.get(run.id)
         if record is None or record.status != "ok":
             return record is not None and record.status == "diverged"
         has_curve = record.curve is not None or not run.wants_curve
-        return has_curve and (not run.wants_weights or self.store.weights_path(run.id).exists())
+        return has_curve and (not run.wants_weights or run.id in self.with_weights)
 
     def to_do(self) -> list[Run[Any]]:
         """Planned minus stored. Failed runs go last, oldest first, so they block no others."""
         failed_at = {
             run.id: record.finished_at.timestamp() for run, record in self.with_status("failed")
         }
-        left = [run for run in self.plan.runs if not self.is_stored(run)]
+        left = [run for run in self.runs.values() if not self.is_stored(run)]
         return sorted(left, key=lambda run: failed_at.get(run.id, 0))
 
-    def add(self, outcomes: Sequence[Outcome]) -> None:
-        model, data = self.plan.model, self.plan.data
-        records = [make_record(model, data, self.runs[item.run_id], item) for item in outcomes]
-        for item, record in zip(outcomes, records, strict=True):
-            if item.result.weights:
-                self._keep_weights(item.result.weights, record)
-        self.store.add(records)
+    def lacks_winner(self) -> bool:
+        contests = self.exploration.contests if self.exploration else []
+        return any(contest.is_over and not contest.winner for contest in contests)
+
+    def is_complete(self) -> bool:
+        return not self.to_do() and not self.lacks_winner()
+
+    def add(self, records: Iterable[Record]) -> None:
         for record in records:
-            earlier = self._records.get(record.run_id, record)
-            self._records[record.run_id] = preferred(earlier, record)
-        self.drop_finished_checkpoints()
+            earlier = self.records.get(record.run_id)
+            self.records[record.run_id] = preferred(earlier, record) if earlier else record
 
-    def _keep_weights(self, weights: Arrays, record: Record) -> None:
-        about = {name: str(getattr(record, name)) for name in WEIGHTS_METADATA}
-        write_whole(self.store.weights_path(record.run_id), save(dict(weights), about))
-        earlier = self._records.get(record.run_id, record)
-        if preferred(earlier, record).metrics != record.metrics:
-            warn(
-                f"run {record.run_id} was trained again for its weights, and rounding gave other "
-                "scores than the stored ones. The weights file's metadata has its own."
-            )
+    def _track(self, runs: Sequence[Run[Any]]) -> None:
+        if new := {run.id: run for run in runs if run.id not in self.runs}:
+            self.runs |= new
+            self.add(self.store.read(new.__contains__).values())
 
-    def drop_finished_checkpoints(self) -> None:
-        for run_id in self.store.checkpointed():
-            if run_id in self.runs and self.is_stored(self.runs[run_id]):
-                self.store.checkpoint_path(run_id).unlink(missing_ok=True)
+    def _lookup(self, runs: Sequence[Run[Any]]) -> list[Record] | None:
+        self._track(runs)
+        return [self.records[run.id] for run in runs] if all(map(self.is_stored, runs)) else None

@@ -1,52 +1,84 @@
 """Checks parameter values against a model, and gives each value one spelling."""
 
 from collections.abc import Mapping
-from dataclasses import fields
-from typing import Annotated, Any, get_type_hints
+from contextlib import suppress
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from trainables.contract import Model, Value
-from trainables.errors import InputError, unknown_name
+from replicate.order import Typed
+from trainables.contract import RESERVED, Model, Value
+from wordlearn_io.errors import InputError, unknown_name
+
+LARGEST_INTEGER = 2**63 - 1  # in a Parquet column
 
 
 class ParameterRules:
     def __init__(self, model: Model[Any, Any]) -> None:
         self._model = model
-        self._types = get_type_hints(model.parameters)
-        self.fields = {
-            item.metadata.get("alias", item.name): item for item in fields(model.parameters)
-        }
-        self._adapters: dict[str, TypeAdapter[Value]] = {}
+        self.listed = model.list_parameters()
+        self._adapters: dict[tuple[str, Any], TypeAdapter[Value]] = {}
 
     def canonical(self, name: str, value: Any) -> Value:
         """`0.5` and `"0.5"` are one value, and so are `1` and `1.0`."""
-        if name not in self.fields:
-            raise unknown_name(f"{self._model.name} parameter", name, self.fields)
+        if name not in self.listed:
+            raise unknown_name(f"{self._model.name} parameter", name, self.listed)
+        if name in RESERVED:
+            raise InputError(f"a parameter cannot be called {name}: the results have that column.")
         if isinstance(value, list):
             raise InputError(f"{name} takes one value here; got {value}. Lists go under [grid].")
-        if isinstance(value, bool) and self._types[self.fields[name].name] is not bool:
+        kind = self.listed[name].kind
+        if kind is None:
+            value = _as_written(name, value)
+            kind = type(value)
+        elif get_origin(kind) is Literal and isinstance(value, Typed):
+            value = next((own for own in get_args(kind) if str(own) == value), value)
+        if isinstance(value, bool) and kind is not bool:
             raise InputError(f"{name} is not a switch; got {str(value).lower()}.")
         try:
-            checked = self._adapter(name).validate_python(value)
+            plain = str(value) if isinstance(value, Typed) else value
+            checked = self._adapter(name, kind).validate_python(plain)
         except ValidationError as error:
             rule = error.errors()[0]["msg"].removeprefix("Input ")
             raise InputError(f"{name} {rule}; got {value!r}.") from None
+        if isinstance(checked, int) and abs(checked) > LARGEST_INTEGER:
+            raise InputError(f"{name} is too large for a 64-bit integer; got {value!r}.")
         return checked + 0.0 if isinstance(checked, float) else checked  # -0.0 is 0.0
 
-    def build(self, values: Mapping[str, Value]) -> Any:
-        """The model's parameters from canonical values, with defaults for the rest."""
-        return self._model.parameters(
-            **{self.fields[name].name: value for name, value in values.items()}
-        )
+    def all_canonical(self, values: Mapping[str, Any]) -> dict[str, Value]:
+        return {name: self.canonical(name, value) for name, value in values.items()}
 
-    def _adapter(self, name: str) -> TypeAdapter[Value]:
-        if name not in self._adapters:
-            item = self.fields[name]
-            kind = self._types[item.name]
-            rules = {key: rule for key, rule in item.metadata.items() if key != "alias"}
+    def distinct(self, name: str, values: Any) -> list[Value]:
+        listed = values if isinstance(values, list) else [values]
+        checked = [self.canonical(name, value) for value in listed]
+        if len({(isinstance(own, str), isinstance(own, bool)) for own in checked}) > 1:
+            raise InputError(f"{name} mixes numbers, switches or text: {listed}.")
+        return list(dict.fromkeys(checked))
+
+    def check_complete(self, values: Mapping[str, Value]) -> None:
+        for name, own in self.listed.items():
+            if own.is_required and name not in values:
+                raise InputError(f"{self._model.name} needs {name}: put it in [fixed] or [grid].")
+
+    def _adapter(self, name: str, kind: Any) -> TypeAdapter[Value]:
+        if (name, kind) not in self._adapters:
+            rules = dict(self.listed[name].constraints)
             if kind is float:
                 rules["allow_inf_nan"] = False
             constrained: Any = Annotated[kind, Field(**rules)]
-            self._adapters[name] = TypeAdapter(constrained)
-        return self._adapters[name]
+            self._adapters[name, kind] = TypeAdapter(constrained)
+        return self._adapters[name, kind]
+
+
+def _as_written(name: str, value: Any) -> Value:
+    """For a parameter of no stated type. A whole number is an integer, however it is spelt."""
+    if isinstance(value, Typed):
+        for parse in ({"true": True, "false": False}.__getitem__, int, float):
+            with suppress(KeyError, ValueError):
+                return _as_written(name, parse(value.lower()))
+        return str(value)
+    if not isinstance(value, Value):
+        raise InputError(f"{name} takes a number, a switch or text; got {value!r}.")
+    return (
+        int(value) if isinstance(value, float) and value % 1 == 0 and abs(value) < 1e15 else value
+    )

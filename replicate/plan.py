@@ -3,16 +3,16 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations, product
 from typing import Any
 
 from replicate.parameters import ParameterRules
-from replicate.registry import find_model
 from replicate.study import Study
 from trainables.contract import DataInfo, Model, Run, Value, public_values
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
 
 MAX_RUNS = 1_000_000
 
@@ -20,7 +20,15 @@ MAX_RUNS = 1_000_000
 @dataclass(frozen=True)
 class Condition:
     parameters: Any
-    wants_curve: bool
+    variant: str = ""
+    wants_curve: bool = False
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        return public_values(self.parameters)
+
+    def changed(self, model: Model[Any, Any], values: Mapping[str, Value]) -> "Condition":
+        return replace(self, parameters=model.make_parameters({**self.values, **values}))
 
 
 @dataclass(frozen=True)
@@ -29,11 +37,32 @@ class Plan:
     model: Model[Any, Any]
     data: DataInfo
     conditions: list[Condition]
-    runs: list[Run[Any]]  # seed by seed, so that a partial study has every condition
+    wants_weights: bool = False
+
+    @cached_property
+    def runs(self) -> list[Run[Any]]:
+        return self.make_runs(self.conditions, range(self.study.seeds))
+
+    def make_runs(self, conditions: Sequence[Condition], seeds: Iterable[int]) -> list[Run[Any]]:
+        """Seed by seed, so that a partial study has every condition."""
+        return [
+            Run(
+                run_id(self.model, condition.values, self.data.hash, seed),
+                condition.parameters,
+                seed,
+                condition.wants_curve,
+                self.wants_weights,
+            )
+            for seed in seeds
+            for condition in conditions
+        ]
 
     def label(self, run: Run[Any]) -> str:
-        values = public_values(run.parameters)
-        return " ".join([*(f"{key}={values[key]}" for key in self.study.grid), f"seed={run.seed}"])
+        values, study = public_values(run.parameters), self.study
+        shown = [
+            key for key in study.named_parameters() if key in values and key not in study.fixed
+        ]
+        return " ".join([*(f"{key}={values[key]}" for key in shown), f"seed={run.seed}"])
 
 
 def run_id(model: Model[Any, Any], values: Mapping[str, Value], data_hash: str, seed: int) -> str:
@@ -41,47 +70,63 @@ def run_id(model: Model[Any, Any], values: Mapping[str, Value], data_hash: str, 
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def expand_conditions(study: Study) -> list[Condition]:
-    rules = ParameterRules(find_model(study.model))
-
-    def distinct(name: str, values: Any) -> list[Value]:
-        listed = values if isinstance(values, list) else [values]
-        return list(dict.fromkeys(rules.canonical(name, value) for value in listed))
-
-    fixed = {name: rules.canonical(name, value) for name, value in study.fixed.items()}
-    axes = {name: distinct(name, values) for name, values in study.grid.items()}
-    selectors = [
-        {name: distinct(name, values) for name, values in selector.items()}
-        for selector in ([{}] if study.curves is None else study.curves)
+def canonical_study(study: Study, model: Model[Any, Any]) -> Study:
+    """The study with every value checked and spelt one way, and within the limit of runs."""
+    rules = ParameterRules(model)
+    curves = study.curves and [
+        {name: rules.distinct(name, values) for name, values in selector.items()}
+        for selector in study.curves
     ]
-    n_runs = study.seeds * math.prod(map(len, axes.values()))
-    if n_runs > MAX_RUNS:
+    checked = study.model_copy(
+        update={
+            "fixed": rules.all_canonical(study.fixed),
+            "grid": {name: rules.distinct(name, values) for name, values in study.grid.items()},
+            "variants": {name: rules.all_canonical(own) for name, own in study.variants.items()},
+            "curves": curves,
+        }
+    )
+    if (n_runs := count_runs(checked)) > MAX_RUNS:
         raise InputError(f"the study has {n_runs:,} runs, and the limit is {MAX_RUNS:,}.")
+    return checked
 
-    conditions = []
-    for point in product(*axes.values()):
-        parameters = rules.build(fixed | dict(zip(axes, point, strict=True)))
-        values = public_values(parameters)
-        wants_curve = any(
-            all(values[name] in allowed for name, allowed in selector.items())
-            for selector in selectors
-        )
-        conditions.append(Condition(parameters, wants_curve))
+
+def count_runs(study: Study) -> int:
+    """For a search, the most that it can take."""
+    per_condition = study.seeds
+    if search := study.search:
+        first_look = search.early_stopping.seeds if search.early_stopping else 0
+        per_condition *= search.replicate
+        per_condition += search.candidates * (search.seeds + first_look)
+    return per_condition * math.prod(map(len, study.grid.values())) * (len(study.variants) or 1)
+
+
+def expand_conditions(study: Study, model: Model[Any, Any]) -> list[Condition]:
+    """Of a canonical study. Searched parameters hold a value from their range for now."""
+    rules = ParameterRules(model)
+    space = study.search.space if study.search else {}
+    examples = rules.all_canonical({name: own.extremes[0] for name, own in space.items()})
+    variants = study.variants or {"": {}}
+    selectors = [{}] if study.curves is None else study.curves
+    conditions: list[Condition] = []
+    for variant, changes in variants.items():
+        for point in product(*study.grid.values()):
+            given = study.fixed | examples | changes | dict(zip(study.grid, point, strict=True))
+            rules.check_complete(given)
+            parameters = model.make_parameters(given)
+            values = public_values(parameters)
+            wants_curve = any(
+                all(values.get(name) in allowed for name, allowed in selector.items())
+                for selector in selectors
+            )
+            conditions.append(Condition(parameters, variant, wants_curve))
+    _check_variants(conditions[:: len(conditions) // len(variants)], rules)
     return conditions
 
 
-def make_plan(study: Study, data: DataInfo, wants_weights: bool = False) -> Plan:
-    model, conditions = find_model(study.model), expand_conditions(study)
-    values = [public_values(condition.parameters) for condition in conditions]
-    runs = [
-        Run(
-            run_id(model, own, data.hash, seed),
-            condition.parameters,
-            seed,
-            condition.wants_curve,
-            wants_weights,
-        )
-        for seed in range(study.seeds)
-        for condition, own in zip(conditions, values, strict=True)
-    ]
-    return Plan(study, model, data, conditions, runs)
+def _check_variants(one_of_each: Sequence[Condition], rules: ParameterRules) -> None:
+    for first, second in combinations(one_of_each, 2):
+        if first.values == second.values:
+            raise InputError(f"the variants {first.variant} and {second.variant} are one setting.")
+        for name in first.values.keys() & second.values:
+            if first.values[name] != second.values[name]:
+                rules.distinct(name, [first.values[name], second.values[name]])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cyclopts import App
 
 from replicate import console
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
 
 if TYPE_CHECKING:
     from trainables.curiosity.data.pictures import Extractor

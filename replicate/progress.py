@@ -15,8 +15,9 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class StudyProgress:
-    def __init__(self, costs: Mapping[str, float], reused: int) -> None:
+    def __init__(self, costs: Mapping[str, float], reused: int, computed_before: int = 0) -> None:
         self.computed = self.failed = 0
+        self._before = reused + computed_before
         self._costs, self._reused = costs, reused
         self._shares: dict[str, float] = {}  # of the runs under way
         self._cost_left, self._cost_done = sum(costs.values()), 0.0
@@ -32,7 +33,7 @@ class StudyProgress:
         self._task = self._bar.add_task("", total=1)
 
     def __enter__(self) -> Self:
-        self._show("starting Ray")
+        self._show("starting Ray" if self._before == self._reused else "starting workers")
         if out.is_interactive:
             self._bar.start()
         return self
@@ -72,7 +73,7 @@ class StudyProgress:
         return f"{timedelta(seconds=round(max(self._cost_left, 0) * elapsed / done))} left"
 
     def _show(self, ending: str) -> None:
-        done, planned = self._reused + self.computed, self._reused + len(self._costs)
+        done, planned = self._before + self.computed, self._before + len(self._costs)
         line = f"{done}/{planned} done, {self._reused} reused, {self.failed} failed, {ending}"
         if out.is_interactive:
             share = self._cost_done / (self._cost_done + self._cost_left)

@@ -14,7 +14,7 @@ from trainables.contract import DataInfo, Model, Run, Status, public_values
 from trainables.events import Outcome
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     run_id: str
     model: str
@@ -57,7 +57,8 @@ def make_record(model: Model[Any, Any], data: DataInfo, run: Run[Any], outcome: 
         seed=run.seed,
         status=result.status,
         metrics=json.dumps(result.metrics),
-        curve=None if result.curve is None else json.dumps(result.curve),
+        # An empty curve says that one was asked for, and that the model has none to give.
+        curve=json.dumps(result.curve or {}) if result.curve or run.wants_curve else None,
         items=None if result.items is None else json.dumps(result.items),
         error=result.error,
         seconds=outcome.seconds,

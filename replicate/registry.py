@@ -5,28 +5,23 @@ from pkgutil import resolve_name
 from typing import Any
 
 from trainables.contract import Model
-from trainables.errors import unknown_name
+from wordlearn_io.errors import InputError, unknown_name
 
 
 @dataclass(frozen=True)
 class Entry:
     model: str  # "module:class"
-    analysis: str | None = None  # a module with `analyse(folder)` and `remove_figures(folder)`
+    analysis: str | None = None  # a module of the analysis package; None for the default figures
 
 
 MODELS = {
-    "nmf": Entry("trainables.nmf.model:NmfModel", "analysis.versteegh2010"),
-    "curiosity": Entry("trainables.curiosity.model:CuriosityModel", "analysis.gelderloos2020"),
+    "nmf": Entry("trainables.nmf.model:NmfModel", "versteegh2010"),
+    "curiosity": Entry("trainables.curiosity.model:CuriosityModel", "gelderloos2020"),
 }
 
 
 def find_model(name: str) -> Model[Any, Any]:
     if name not in MODELS:
-        raise unknown_name("model", name, MODELS)
+        raise InputError(f'{unknown_name("model", name, MODELS)} Your own: "FILE.py:FUNCTION".')
     model: Model[Any, Any] = resolve_name(MODELS[name].model)()
     return model
-
-
-def find_analysis(name: str) -> Any:
-    module = MODELS[name].analysis
-    return resolve_name(module) if module else None

@@ -1,4 +1,4 @@
-"""What a study has to show: its state, its tables and its figures."""
+"""`replicate status` and `replicate report`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,57 +6,66 @@ from typing import Any
 from replicate.console import out, warn
 from replicate.ledger import Ledger
 from replicate.plan import Plan
-from replicate.registry import find_analysis
+from replicate.publish import publish
 from replicate.store import Store
-from replicate.view import View, find_views
+from replicate.view import Definition, View, find_views
 from trainables.contract import Run
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
 
 FAILURES_LISTED = 10
 
+Show = Callable[[View, Definition, Ledger], None]
 
-def for_each_study(location: str, name: str | None, show: Callable[[View, Ledger], None]) -> bool:
+
+def for_each_study(location: str, name: str | None, show: Show) -> bool:
     """Return whether every planned run of these studies is stored."""
     store, complete = Store(location), True
     for view in find_views(store, name):
         try:
-            ledger = Ledger(view.plan(), store)
+            definition = view.definition()
+            assert definition
+            plan = definition.plan()
         except InputError as error:
             warn(f"skipping {view.name}: {error}")
             complete = False
             continue
-        show(view, ledger)
-        complete &= not ledger.to_do()
+        ledger = Ledger(plan, store)
+        show(view, definition, ledger)
+        complete &= ledger.is_complete()
     return complete
 
 
-def rebuild(view: View, ledger: Ledger) -> None:
-    view.write_tables(ledger)
-    analysis = find_analysis(ledger.plan.study.model)
-    if analysis and len(ledger.entries()) > len(ledger.with_status("failed")):
-        out.print()
-        analysis.analyse(view.folder)
-    out.print(f"Tables: {view.folder}/{{runs,curves,items}}.parquet")
-    if (example := ledger.plan.runs[0]).wants_weights:
-        out.print(f"Weights: {ledger.store.weights_path(example.id).parent}/RUN_ID.safetensors")
-    show_status(view, ledger)
+def rebuild(view: View, definition: Definition, ledger: Ledger) -> None:
+    show_results(view, definition, ledger, publish(view, definition, ledger))
 
 
-def show_status(view: View, ledger: Ledger) -> None:
+def show_results(view: View, definition: Definition, ledger: Ledger, text: str) -> None:
+    out.print(f"\n{text}\n" if text else "")
+    out.print(f"Report: {view.folder / 'report.html'}")
+    out.print(f"Tables and figures: {view.folder}")
+    if ledger.plan.wants_weights:
+        out.print(f"Weights: {ledger.store.file('weights')}/RUN_ID.safetensors")
+    show_status(view, definition, ledger)
+
+
+def show_status(view: View, definition: Definition, ledger: Ledger) -> None:
     plan, failed = ledger.plan, ledger.with_status("failed")
     left, diverged = len(ledger.to_do()), len(ledger.with_status("diverged"))
-    state = f"{len(plan.runs) - left} of {len(plan.runs)} runs stored"
+    state = f"{len(ledger.runs) - left} of {len(ledger.runs)} runs stored"
     if diverged:
         state += f" ({diverged} diverged)"
     if left:
         state += f", {len(failed)} failed, {left - len(failed)} not run yet"
+    if ledger.exploration and not ledger.exploration.is_over:
+        state += ", and the search will plan more"
     out.print(f"{view.name}: {state}; {plan.model.name} on {plan.data.kind} ({plan.data.name})")
+    if ledger.lacks_winner():
+        out.print("  The search has no winner, as its candidates diverged. Change the space.")
     for run, record in failed[:FAILURES_LISTED]:
         out.print(f"  {describe_failure(plan, run, record.error)}")
     if failed:
-        out.print(
-            "  Tracebacks are in runs.parquet, column error. Running the study again retries."
-        )
+        table = "runs" if plan.conditions else "search_runs"
+        out.print(f"  Tracebacks are in {table}.parquet, column error. The same command retries.")
 
 
 def describe_failure(plan: Plan, run: Run[Any], error: str | None) -> str:

@@ -2,30 +2,35 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from replicate.console import out
-from replicate.parameters import ParameterRules
+from replicate.experiment import load_data
+from replicate.own_model import load_own_model
 from replicate.record import Record, make_record
 from replicate.registry import find_model
-from replicate.store import Store
-from trainables.contract import Run
-from trainables.errors import InputError
+from replicate.store import Store, encode_records
+from replicate.view import list_views
+from trainables.contract import Model, Run
 from trainables.execution import Execution
+from wordlearn_io.errors import InputError
+from wordlearn_io.places import place
 
 
-def rerun(store: Store, id_prefix: str, data_path: Path | None) -> bool:
+def rerun(store: Store, id_prefix: str, data_location: str | None) -> bool:
     """Return whether the run repeats its stored result, or succeeds where it had failed."""
     stored = _find(store, id_prefix)
-    model = find_model(stored.model)
+    model = _own_model(store, stored) if ":" in stored.model else find_model(stored.model)
     if model.version != stored.model_version:
+        advice = "Restore its code" if ":" in stored.model else f"Check out commit {stored.commit}"
         raise InputError(
             f"run {stored.run_id} is from version {stored.model_version} of {model.name}, and this "
-            f"is version {model.version}. Check out commit {stored.commit} to repeat it."
+            f"is version {model.version}. {advice} to repeat it."
         )
-    path = data_path or (Path(stored.data_path) if stored.data_path else None)
-    if path and not path.exists():
+    path = data_location or stored.data_path
+    if path and not place(path).local_file().exists():
         raise InputError(f"{path} is not there. Say where {stored.data_name} is with --data.")
-    data, info = model.load_data(path)
+    data, info, _ = load_data(model, path)
     if info.hash != stored.data_hash:
         raise InputError(
             f"{path or 'the built-in data'} is not the data of this run (hash {info.hash}, not "
@@ -33,7 +38,7 @@ def rerun(store: Store, id_prefix: str, data_path: Path | None) -> bool:
         )
 
     values = json.loads(stored.parameters)
-    run = Run(stored.run_id, ParameterRules(model).build(values), stored.seed, bool(stored.curve))
+    run = Run(stored.run_id, model.make_parameters(values), stored.seed, bool(stored.curve))
     out.print(f"Run {run.id}: {model.name}, seed {run.seed}, on {info.kind} ({info.name})")
     out.print(" ".join(f"{name}={value}" for name, value in values.items()))
     again = make_record(model, info, run, next(Execution(model, data).outcomes([run])))
@@ -46,7 +51,8 @@ def rerun(store: Store, id_prefix: str, data_path: Path | None) -> bool:
     if caveat := model.caveat(run.parameters, info):
         out.print(caveat)
     if stored.status == "failed":
-        store.add([again])
+        key, content = encode_records([again])
+        store.file(key).write(content)
         out.print("It had failed, and is now stored. `replicate report` updates a study's folder.")
         return True
 
@@ -63,6 +69,16 @@ def rerun(store: Store, id_prefix: str, data_path: Path | None) -> bool:
         return False
     out.print("Identical to the stored run.")
     return True
+
+
+def _own_model(store: Store, stored: Record) -> Model[Any, Any]:
+    """From where the latest study of it says that it lives. The store holds no code."""
+    definitions = [own for view in list_views(store) if (own := view.definition())]
+    definitions.sort(key=lambda own: (own.model_version == stored.model_version, own.started_at))
+    for definition in reversed(definitions):
+        if (own_model := definition.own_model) and own_model.name == stored.model:
+            return load_own_model(definition.study, Path(own_model.study_folder))[0]
+    raise InputError(f"no study in {store.root} says where {stored.model} is.")
 
 
 def _find(store: Store, id_prefix: str) -> Record:

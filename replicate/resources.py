@@ -10,7 +10,9 @@ import sys
 from dataclasses import dataclass
 
 from replicate.console import warn
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
+
+DEFAULT_WAIT_SECONDS = 900  # a cloud node must boot, and then install PyTorch
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,15 @@ class Request:
     cpus: int | None = None
     gpus_per_trial: float | None = None
     address: str | None = None
+    wait_for_nodes: float | None = None  # if given, the cluster is taken to be able to grow
+
+    @property
+    def patience_seconds(self) -> float:
+        return DEFAULT_WAIT_SECONDS if self.wait_for_nodes is None else self.wait_for_nodes
 
     def __post_init__(self) -> None:
+        if not self.patience_seconds >= 0:
+            raise InputError(f"--wait-for-nodes must be 0 or more; got {self.wait_for_nodes}.")
         if self.cpus is not None and self.cpus < 1:
             raise InputError(f"--cpus must be at least 1; got {self.cpus}.")
         if self.gpus_per_trial and not 0.01 <= self.gpus_per_trial <= 1:

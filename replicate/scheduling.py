@@ -1,19 +1,16 @@
-"""Groups runs into packs, one a Tune trial, and chooses what a trial asks for."""
+"""Chooses what a trial asks for, and on a GPU which runs share a stack."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from replicate.packing import Pack, Packer
 from replicate.resources import Hardware
 from trainables.contract import Footprint, Run
-from trainables.errors import InputError
 from trainables.gpu import CONTEXT_BYTES
-
-# Long enough to hide what Tune spends on a trial.
-PACK_SECONDS = 8.0
-MIN_PACK_SECONDS = 0.5
+from wordlearn_io.errors import InputError
 
 # These are reasoned, not measured on a card. Several processes overlap each other's kernel
 # launches, but each pays for a CUDA context and a copy of the data.
@@ -23,31 +20,42 @@ MAX_STACK = 64
 USABLE_MEMORY = 0.9  # the allocator fragments
 LOGICAL_CARD_BYTES = 8 * 2**30
 
-Pack = Sequence[Run[Any]]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Estimate:
-    seconds: float
-    footprint: Footprint
+    seconds: float | None
+    footprint: Footprint | None
 
 
 @dataclass(frozen=True)
 class Schedule:
-    packs: Sequence[Pack]
+    runs: Sequence[Run[Any]]
+    estimates: Mapping[str, Estimate]
     workers: int
     gpu_share: float = 0
     cpu_share: float = 1
+    stacks: Sequence[Pack] = ()  # without them, runs are packed by time
     remark: str = ""
 
+    def packer(self) -> Packer:
+        seconds = {run_id: estimate.seconds for run_id, estimate in self.estimates.items()}
+        return Packer(() if self.stacks else self.runs, seconds, self.workers, self.stacks)
+
+    @property
+    def packs(self) -> list[Pack]:
+        """As they would be if the estimates were right."""
+        return list(iter(self.packer().take, []))
+
     def __str__(self) -> str:
-        packs = f"{len(self.packs)} pack{'s' * (len(self.packs) != 1)}"
+        packs = "packs sized by the first runs' times,"
+        if self.stacks or self.estimates[self.runs[0].id].seconds is not None:
+            count = len(self.packs)
+            packs = f"{count} pack{'s' * (count != 1)}"
         if not self.gpu_share:
             return f"{packs} on {self.workers} core{'s' * (self.workers != 1)}{self.remark}"
-        return (
-            f"{packs} of up to {max(map(len, self.packs))} stacked runs, {self.workers} at once, "
-            f"each on {self.gpu_share:g} of a GPU"
-        )
+        if self.stacks:
+            packs += f" of up to {max(map(len, self.stacks))} stacked runs"
+        return f"{packs.rstrip(',')}, {self.workers} at once, each on {self.gpu_share:g} of a GPU"
 
 
 def make_schedule(
@@ -58,7 +66,7 @@ def make_schedule(
 ) -> Schedule:
     """A share of None is chosen here: from the cards present, or 0 without any."""
     if gpu_share == 0 or (gpu_share is None and not hardware.card_bytes):
-        return Schedule(_pack_by_time(runs, estimates, hardware.cpus), hardware.cpus)
+        return Schedule(runs, estimates, hardware.cpus)
     if not hardware.gpus:
         raise InputError(
             f"--gpus-per-trial asks for a GPU, and there are {hardware.cpus} cores and no GPU that "
@@ -66,16 +74,17 @@ def make_schedule(
         )
 
     groups = defaultdict(list)
+    footprints: dict[Hashable, Footprint] = {}
     for run in runs:
-        groups[estimates[run.id].footprint.stack_key].append(run)
+        if footprint := estimates[run.id].footprint:
+            groups[footprint.stack_key].append(run)
+            footprints.setdefault(footprint.stack_key, footprint)
     cores = hardware.cpus - hardware.cpus_far_from_gpus
-    footprints = [estimates[group[0].id].footprint for group in groups.values()]
-    share = gpu_share or _choose_share(
-        footprints, min(cores, len(runs) // MIN_USEFUL_STACK), hardware
-    )
+    most_trials = min(cores, len(runs) // MIN_USEFUL_STACK) if groups else 0
+    share = gpu_share or _choose_share(list(footprints.values()), most_trials, hardware)
     workers = hardware.gpus * int(1 / share + 1e-9)
     packs = []
-    for group, footprint in zip(groups.values(), footprints, strict=True):
+    for group, footprint in zip(groups.values(), footprints.values(), strict=True):
         capacity = _capacity(footprint, share, hardware)
         if capacity < 1 and gpu_share is None:
             on_cores = make_schedule(runs, estimates, hardware, gpu_share=0)
@@ -94,7 +103,7 @@ def make_schedule(
     position = {run.id: index for index, run in enumerate(runs)}
     packs.sort(key=lambda pack: position[pack[0].id])
     # A trial on a GPU mostly waits, so a lack of cores must not leave shares idle.
-    return Schedule(packs, workers, share, min(1, _round_down(cores / workers)))
+    return Schedule(runs, estimates, workers, share, min(1, _round_down(cores / workers)), packs)
 
 
 def _choose_share(footprints: Sequence[Footprint], most_trials: int, hardware: Hardware) -> float:
@@ -113,21 +122,3 @@ def _capacity(footprint: Footprint, share: float, hardware: Hardware) -> int:
 
 def _round_down(share: float) -> float:
     return math.floor(share * 1000) / 1000  # Ray counts in fixed point
-
-
-def _pack_by_time(
-    runs: Sequence[Run[Any]], estimates: Mapping[str, Estimate], workers: int
-) -> list[Pack]:
-    """Keep the runs' order, and shrink the last packs so that workers finish together."""
-    packs: list[Pack] = []
-    remaining = sum(estimates[run.id].seconds for run in runs)
-    current: list[Run[Any]] = []
-    seconds = 0.0
-    for run in runs:
-        current.append(run)
-        seconds += estimates[run.id].seconds
-        if seconds >= min(PACK_SECONDS, max(MIN_PACK_SECONDS, remaining / (2 * workers))):
-            packs.append(current)
-            remaining -= seconds
-            current, seconds = [], 0.0
-    return [*packs, current] if current else packs

@@ -1,17 +1,21 @@
 """Study files: their schema, where they are found, and the command line's overrides."""
 
+import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-import search_spaces
-from trainables.errors import InputError, unknown_name
-from trainables.files import read_text
+from replicate.analysis import claims
+from replicate.search.schema import Dimension, EarlyStopping, Search
+from wordlearn_io.errors import InputError, unknown_name
+from wordlearn_io.files import read_text
 
-SHIPPED = Path(search_spaces.__file__).parent
+# Not imported, as the user's folder may have a search_spaces of its own.
+SHIPPED = Path(__file__).parents[1] / "search_spaces"
+Claim = claims.Claim
 
 
 class Study(BaseModel):
@@ -21,29 +25,65 @@ class Study(BaseModel):
 
     model: str
     description: str = ""
+    data: str | None = None
+    include: list[str] = []  # files that travel with a user's model
     seeds: int = Field(default=1, ge=1)
     fixed: dict[str, Any] = {}
     grid: dict[str, list[Any]] = {}
+    variants: dict[str, dict[str, Any]] = {}  # named settings, each crossed with the grid
     # The runs that are tested along the way: those that match an entry. None means all.
     curves: list[dict[str, Any]] | None = None
+    search: Search | None = None
+    claims_from: str | None = None
+    claims: list[Claim] = []
+
+    @property
+    def searched(self) -> list[str]:
+        return list(self.search.space) if self.search else []
+
+    def named_parameters(self) -> list[str]:
+        in_variants = [name for variant in self.variants.values() for name in variant]
+        return list(dict.fromkeys([*self.fixed, *self.grid, *in_variants, *self.searched]))
 
 
 def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
 
 
-def find_study(name_or_path: str) -> Path:
-    path = Path(name_or_path)
+def find_study(name_or_path: str, folder: Path = Path()) -> Path:
+    path = folder / Path(name_or_path).expanduser()
     if name_or_path in shipped_studies():
         return shipped_studies()[name_or_path]
     if path.is_file():
         return path
-    if path.suffix or len(path.parts) > 1:
+    if path.suffix or len(Path(name_or_path).parts) > 1:
         raise InputError(f"there is no study file {path}.")
+    if (folder / f"{name_or_path}.toml").is_file():
+        raise InputError(f"unknown study {name_or_path!r}. Did you mean '{name_or_path}.toml'?")
     raise unknown_name("study", name_or_path, shipped_studies())
 
 
 def read_study(path: Path) -> Study:
+    study = _read(path)
+    if study.claims_from is None:
+        return study
+    source = _read(find_study(study.claims_from, path.parent))
+    if not source.claims:
+        raise InputError(f"{path}: claims_from: {study.claims_from} has no [[claims]] of its own.")
+    return study.model_copy(update={"claims": [*source.claims, *study.claims]})
+
+
+def override(study: Study, seeds: int | None, values: Mapping[str, list[Any]]) -> Study:
+    """Apply --seeds and --set."""
+    changes = {
+        "fixed": {key: value for key, value in study.fixed.items() if key not in values},
+        "grid": study.grid | dict(values),
+        "seeds": study.seeds if seeds is None else seeds,
+    }
+    return _validate(dict(study) | changes, "the command line")
+
+
+def _read(path: Path) -> Study:
     try:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -51,37 +91,49 @@ def read_study(path: Path) -> Study:
     return _validate(content, str(path))
 
 
-def override(study: Study, seeds: int | None, assignments: Sequence[str]) -> Study:
-    """Apply --seeds and each --set KEY=V[,V...]."""
-    fixed, grid = dict(study.fixed), dict(study.grid)
-    seen = set()
-    for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        values = [value.strip() for value in text.split(",")]
-        if not (key and equals and all(values)):
-            raise InputError(f"--set takes KEY=VALUE or KEY=VALUE,VALUE,...; got {assignment!r}.")
-        if key in seen:
-            raise InputError(f"--set names {key} twice. List its values once: --set {key}=A,B")
-        seen.add(key)
-        fixed.pop(key, None)
-        grid[key] = values
-    changes = {"fixed": fixed, "grid": grid, "seeds": study.seeds if seeds is None else seeds}
-    return _validate(study.model_dump() | changes, "the command line")
-
-
 def _validate(content: Mapping[str, Any], origin: str) -> Study:
     try:
         study = Study.model_validate(content)
     except ValidationError as error:
-        problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
-            raise InputError(f"{origin}: {unknown_name('key', key, Study.model_fields)}") from None
-        got = "" if problem["type"] == "missing" else f"; got {problem['input']!r}"
-        raise InputError(f"{origin}: {key}: {problem['msg'].lower()}{got}.") from None
+        raise InputError(f"{origin}: {_explain(error)}") from None
     for key, values in study.grid.items():
-        if key in study.fixed:
-            raise InputError(f"{origin}: {key} is in both [fixed] and [grid].")
         if not values:
             raise InputError(f"{origin}: the axis {key} is empty.")
+    in_variants = {name for variant in study.variants.values() for name in variant}
+    for first, second, shared in (
+        ("[fixed]", "[grid]", study.fixed.keys() & study.grid),
+        ("[variants]", "[grid] or --set", in_variants & set(study.grid)),
+        ("[search.space]", "[fixed]", study.fixed.keys() & study.searched),
+        ("[search.space]", "[grid] or --set", study.grid.keys() & study.searched),
+        ("[search.space]", "[variants]", in_variants & set(study.searched)),
+    ):
+        if shared:
+            raise InputError(f"{origin}: {min(shared)} is in both {first} and {second}.")
+    for name in study.variants:
+        if not re.fullmatch(r"[\w .=+-]{1,60}", name):
+            raise InputError(
+                f"{origin}: name a variant with letters, digits, _ . = + - ({name!r})."
+            )
+    if study.search and not study.search.replicate and (study.claims or study.claims_from):
+        raise InputError(f"{origin}: claims are judged on a replication, and replicate is false.")
     return study
+
+
+def _explain(error: ValidationError) -> str:
+    problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    parts = problem["loc"]
+    path = [f"#{part + 1}" if isinstance(part, int) else part for part in parts]
+    if problem["type"] == "extra_forbidden":
+        schemas: dict[Any, type[BaseModel]] = {
+            (): Study,
+            ("search",): Search,
+            ("search", "early_stopping"): EarlyStopping,
+        }
+        schema = schemas.get(parts[:-1], Claim if parts[0] == "claims" else Dimension)
+        where = f"{'.'.join(path[:-1])}: " if parts[1:] else ""
+        hint = " It belongs above the first [table]." * (path[-1] in Study.model_fields)
+        return f"{where}{unknown_name('key', path[-1], schema.model_fields)}{hint}"
+    if problem["type"] == "value_error":
+        return f"{'.'.join(path)}: {problem['ctx']['error']}"
+    got = "" if problem["type"] == "missing" else f"; got {problem['input']!r}"
+    return f"{'.'.join(path)}: {problem['msg'].lower()}{got}."

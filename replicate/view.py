@@ -1,24 +1,21 @@
-"""STORE/NAME/: a study's definition, and its tables rebuilt from the store."""
+"""STORE/NAME/: a study's definition, and who may write there."""
 
-import fcntl
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from replicate.console import out
-from replicate.ledger import Ledger
-from replicate.plan import Plan, make_plan
-from replicate.registry import find_analysis
+from replicate.own_model import OwnModel
+from replicate.plan import Plan, expand_conditions
+from replicate.registry import find_model
 from replicate.store import Store
 from replicate.study import Study
-from replicate.tables import build_tables
-from trainables.contract import DataInfo, public_values
-from trainables.errors import InputError, unknown_name
-from trainables.files import read_text, write_whole
-from trainables.parquet import write_table
+from trainables.contract import DataInfo, Model
+from wordlearn_io.errors import InputError, unknown_name
 
 DEFINITION = "study.json"
 
@@ -26,6 +23,17 @@ DEFINITION = "study.json"
 class Definition(BaseModel):
     study: Study
     data: DataInfo
+    own_model: OwnModel | None = None
+    model_version: int | None = None
+    command: str = ""
+    study_file: str = ""  # its text, for the report
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    def plan(self) -> Plan:
+        own, study = self.own_model, self.study
+        model: Model[Any, Any] = own.without_code(study) if own else find_model(study.model)
+        model.version = self.model_version or model.version  # the runs that it stood for
+        return Plan(study, model, self.data, expand_conditions(study, model))
 
 
 class View:
@@ -38,84 +46,40 @@ class View:
         self.name = name
         self.folder = store.root / name
 
-    def check_is_ours(self) -> None:
-        if (self.folder / DEFINITION).exists():
-            self.definition()
-        elif self.folder.is_file() or any(self.folder.glob("[!.]*")):
-            raise InputError(f"{self.folder} holds files of no study. Choose another --name.")
-
-    def definition(self) -> Definition:
-        path = self.folder / DEFINITION
+    def definition(self) -> Definition | None:
+        """None for a new folder. One that holds anything else is refused."""
+        content = (self.folder / DEFINITION).read()
+        if content is None:
+            if self.folder.entries():
+                raise InputError(f"{self.folder} holds files of no study. Choose another --name.")
+            return None
         try:
-            return Definition.model_validate_json(read_text(path))
+            return Definition.model_validate_json(content)
         except ValidationError as error:
             raise InputError(
-                f"{path} is damaged. Remove its folder; the runs stay stored."
+                f"{self.folder / DEFINITION} is damaged. Remove its folder; the runs stay stored."
             ) from error
 
-    def plan(self) -> Plan:
-        definition = self.definition()
-        return make_plan(definition.study, definition.data)
-
-    def describe_replacement(self, plan: Plan) -> str | None:
-        """What the folder shows now, if the plan does not cover it."""
-        if not (self.folder / DEFINITION).exists():
-            return None
-        try:
-            before = self.plan()
-        except InputError:  # its parameters are no longer the model's
-            return None
-        if {run.id for run in before.runs} <= {run.id for run in plan.runs}:
-            return None
-        return (
-            f"This replaces the tables and figures in {self.folder} ({len(before.runs)} runs on "
-            f"{before.data.name} data). Their runs stay stored; --name keeps both."
-        )
+    def define(self, definition: Definition) -> None:
+        (self.folder / DEFINITION).write(definition.model_dump_json(indent=2).encode())
 
     @contextmanager
-    def exclusive(self) -> Iterator[bool]:
-        """Wait for any other command that runs this study; yield whether there was one."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / ".lock").open("w") as lock:
-            waited = False
-            with suppress(OSError):  # some network file systems have no locks
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    out.print(f"Waiting for the command that is already running {self.name}.")
-                    waited = True
-                    fcntl.flock(lock, fcntl.LOCK_EX)
-            yield waited
+    def exclusive(self) -> Iterator[None]:
+        message = f"Waiting for the command that is already running {self.name}."
+        with self.folder.lock(on_wait=lambda: out.print(message)):
+            yield
 
-    def define(self, plan: Plan) -> None:
-        """Claim the folder for a plan. Figures of what it held before must not outlive that."""
-        definition = Definition(study=plan.study, data=plan.data)
-        before = self.definition() if (self.folder / DEFINITION).exists() else definition
-        if before != definition and (analysis := find_analysis(before.study.model)):
-            analysis.remove_figures(self.folder)
-        write_whole(self.folder / DEFINITION, definition.model_dump_json(indent=2).encode())
 
-    def write_tables(self, ledger: Ledger) -> None:
-        conditions = [public_values(condition.parameters) for condition in ledger.plan.conditions]
-        # What was planned, so that an analysis can tell what a partial study lacks.
-        header = {
-            "parameters": {
-                name: sorted({own[name] for own in conditions}) for name in conditions[0]
-            },
-            "planned_runs": len(ledger.plan.runs),
-        }
-        for name, table in build_tables(ledger).items():
-            write_table(self.table_path(name), table, header)
-
-    def table_path(self, name: str) -> Path:
-        return self.folder / f"{name}.parquet"
+def list_views(store: Store) -> list[View]:
+    names = [name[:-1] for name in store.root.entries() if name[-1] == "/" and name[0] != "_"]
+    return [View(store, name) for name in names if (store.root / name / DEFINITION).read()]
 
 
 def find_views(store: Store, name: str | None) -> list[View]:
     """The store's study of that name, or all of them."""
-    names = sorted(path.parent.name for path in store.root.glob(f"[!._]*/{DEFINITION}"))
-    if not names:
+    views = list_views(store)
+    if not views:
         raise InputError(f"the store {store.root} holds no study. Name another with --store.")
-    if name is not None and name not in names:
+    if name is not None and name not in (names := [view.name for view in views]):
         raise unknown_name(f"study in {store.root}", name, names)
-    return [View(store, own) for own in names if name in (None, own)]
+    return [view for view in views if name in (None, view.name)]

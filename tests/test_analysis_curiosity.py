@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from safetensors import safe_open
 
 from analysis import text_tables
@@ -39,11 +38,7 @@ def test_rates_are_compared_on_the_seeds_that_all_have_finished():
     assert ranking[["lr", "score", "runs"]].values.tolist() == [[0.01, 0.5, 1], [0.1, 0.4, 1]]
 
 
-def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray, monkeypatch):
-    saved = {}
-    monkeypatch.setattr(
-        Figure, "savefig", lambda figure, path, **_: saved.update({path.stem: figure})
-    )
+def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray, saved):
     status, printed = replicate(
         "run", "lr_search", "--seeds", 2, "--set", "lr=1e38,0.01,1e-7", *QUICK
     )
@@ -81,8 +76,7 @@ def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray
     assert "diverged" in [line.get_label() for line in saved["learning_rates"].axes[0].lines]
 
 
-def test_a_search_that_lacks_a_rate_names_no_winner(replicate, no_ray, monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+def test_a_search_that_lacks_a_rate_names_no_winner(replicate, no_ray, saved):
     replicate("run", "lr_search", "--seeds", 1, "--set", "selection=random", *QUICK)
     for path in Path("results/_store/runs").iterdir():
         if no_ray[-1].id in set(pd.read_parquet(path).run_id):
@@ -94,8 +88,7 @@ def test_a_search_that_lacks_a_rate_names_no_winner(replicate, no_ray, monkeypat
     assert not (FOLDER / "figures" / "table1.md").exists()
 
 
-def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, saved):
     study = ["run", "curiosity_seeds", "--seeds", 1, "--set", "selection=novelty", *QUICK]
     for options in ([], ["--keep-models"], ["--keep-models"], []):
         assert replicate(*study, *options)[0] == 0

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from analysis.intervals import mean_over_seeds
@@ -21,18 +20,6 @@ def run_small(replicate, no_ray):
     write_corpus(Path("small$1$.parquet"), make_corpus(train=20, sizes=(9, 7, 5)))
     small = ["--data", "small$1$.parquet", "--set", "rank=6"]
     return lambda *options: replicate("run", "theta_lambda", *small, *options)
-
-
-@pytest.fixture
-def saved(monkeypatch):
-    """The figures that were saved, by path under figures/ without a suffix."""
-    figures = {}
-
-    def remember(figure, path, **options):
-        figures[str(path.relative_to(FOLDER / "figures").with_suffix(""))] = figure
-
-    monkeypatch.setattr(Figure, "savefig", remember)
-    return figures
 
 
 def test_an_interval_is_students_t_over_seeds():
@@ -58,7 +45,7 @@ def test_the_figures_plot_the_stored_means_and_say_what_they_rest_on(run_small, 
     assert noisy["θ = 0.9"] == means(curves, "theta == 0.9 and `lambda` == 0.4", "step")
     assert final["λ = 0.5"] == means(runs, "`lambda` == 0.5", "theta")
     assert f"{final['λ = 0.5'][0]:.3f} ±" in printed
-    for figure in saved.values():
+    for figure in map(saved.get, FIGURES):
         words = " ".join(" ".join(text.get_text() for text in figure.findobj(Text)).split())
         for needed in ("synthetic speech", "chosen to resemble the paper", "3 seeds", "rank 6"):
             assert needed in words
@@ -66,12 +53,14 @@ def test_the_figures_plot_the_stored_means_and_say_what_they_rest_on(run_small, 
 
 def test_other_axes_are_never_averaged_over(run_small, saved):
     _, printed = run_small("--seeds", 1, "--set", "gamma=0.9,1", "--set", "lambda=0.2")
-    assert set(saved) == {f"gamma={value}/figure3_final_accuracy" for value in (0.9, 1.0)}
+    assert set(saved) - {"claims"} == {
+        f"gamma={value}/figure3_final_accuracy" for value in (0.9, 1.0)
+    }
     assert printed.count("Seeds: 1, too few for intervals") == 2
     assert "nan" not in printed.lower()
 
 
-def test_figures_of_an_earlier_plan_go_and_the_users_files_stay(run_small):
+def test_figures_of_an_earlier_plan_go_and_the_users_files_stay(run_small, saved):
     run_small("--seeds", 1)
     (FOLDER / "figures" / "figure1_edited.png").touch()
     _, printed = run_small("--seeds", 1, "--set", "lambda=0.2")

@@ -11,7 +11,9 @@ import pytest
     ("model", "fixed", "data", "steps"),
     [("nmf", "rank = 3", "speech", [8, 12]), ("curiosity", "epochs = 2", "scenes", [0, 1, 2])],
 )
-def test_format_1_opens_and_its_runs_are_reused(replicate, no_ray, model, fixed, data, steps):
+def test_format_1_opens_and_its_runs_are_reused(
+    replicate, no_ray, saved, model, fixed, data, steps
+):
     shutil.copytree(Path(__file__).with_name("format_1"), ".", dirs_exist_ok=True)
     Path("old.toml").write_text(f'model = "{model}"\n[fixed]\n{fixed}')
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from replicate.plan import make_plan
+from replicate.order import parse_assignments
+from replicate.plan import Plan, canonical_study, expand_conditions
+from replicate.registry import find_model
 from replicate.resources import available_cores
 from replicate.study import Study, find_study, override, read_study
 from trainables.contract import DataInfo
@@ -15,9 +17,15 @@ from trainables.contract import DataInfo
 DATA = DataInfo("abc", "synthetic speech", None)
 
 
+def plan_of(study, data=DATA):
+    model = find_model(study.model)
+    study = canonical_study(study, model)
+    return Plan(study, model, data, expand_conditions(study, model))
+
+
 def ids(*assignments, data=DATA, **content):
-    study = override(Study(model="nmf", **content), None, assignments)
-    return [run.id for run in make_plan(study, data).runs]
+    study = override(Study(model="nmf", **content), None, parse_assignments(assignments))
+    return [run.id for run in plan_of(study, data).runs]
 
 
 def test_spellings_of_one_run_share_an_id():
@@ -34,7 +42,7 @@ def test_an_id_changes_with_parameters_seed_data_and_model_version(monkeypatch):
 
 
 def test_the_shipped_grid_runs_seed_by_seed_with_four_curves():
-    plan = make_plan(read_study(find_study("theta_lambda")), DATA)
+    plan = plan_of(read_study(find_study("theta_lambda")))
     assert [run.seed for run in plan.runs] == sorted(list(range(20)) * 44)
     curves = {
         (run.parameters.lambda_, run.parameters.theta) for run in plan.runs if run.wants_curve
@@ -59,7 +67,10 @@ def test_the_shipped_grid_runs_seed_by_seed_with_four_curves():
         (["theta_lambda", "--cpus", "0"], "--cpus must be at least 1"),
         (["theta_lambda", "--data", "."], "replicate prepare speech"),
         (["theta_lambda", "--name", "../up"], "cannot name a study's folder"),
-        (["theta_lambda", "--store", "s3://bucket"], "takes a local folder"),
+        (["theta_lambda", "--store", "gs://bucket"], "a path or s3://BUCKET/KEY"),
+        (["theta_lambda", "--store", "s3://key:secret@bucket"], "with no credentials in it"),
+        (["theta_lambda", "--wait-for-store", "-1"], "must be 0 or more"),
+        (["curiosity_optuna", "--set", "lr=0.1"], "lr is in both [search.space] and"),
         (["theta_lambda", "--address", "nowhere"], "HOST:PORT"),
         (["theta_lambda", "--gpus-per-trial", "1.5"], "a share from 0.01 to 1"),
         (["theta_lambda", "--keep-models"], "hands back no weights"),
@@ -88,6 +99,8 @@ def test_bad_arguments_are_named_and_nothing_is_written(replicate, arguments, ca
         ('model = "nmf"\n[fixed]\ntheta = [0.5]', "Lists go under [grid]"),
         ('model = "nmf"\n[fixed]\ntheta = true', "theta is not a switch"),
         ('model = "nmf"\n[fixed]\nnh = 1\n[grid]\nnh = [1]', "in both"),
+        ('model = "nmf"\n[variants]\na = {}\nb = { rank = 70 }', "a and b are one setting"),
+        ('model = "nmf"\n[grid]\nlambda = [-0.1]', "greater than or equal to 0"),
         ('model = "nmf"\n[[curves]]\nlamda = 0', "Did you mean 'lambda'?"),
     ],
 )

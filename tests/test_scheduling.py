@@ -7,18 +7,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replicate.plan import make_plan
-from replicate.registry import find_model
-from replicate.resources import Hardware
-from replicate.scheduling import PACK_SECONDS, Estimate, make_schedule
-from replicate.study import find_study, override, read_study
+from replicate.experiment import resolve
+from replicate.order import Order, parse_assignments
+from replicate.packing import PACK_SECONDS, Packer
+from replicate.resources import Hardware, Request
+from replicate.scheduling import Estimate, make_schedule
 from tests.devices import OnDevice, needs_card
 from tests.toy_model import ToyModel, ToyParameters
 from trainables import gpu
 from trainables.contract import Footprint, Run
-from trainables.errors import InputError
 from trainables.events import Notice
 from trainables.execution import Execution
+from wordlearn_io.errors import InputError
 
 GIB = 2**30
 
@@ -33,12 +33,11 @@ def schedule(seconds, hardware, share=None, run_bytes=GIB // 10, keys=1):
 
 
 def shipped(name, *assignments):
-    study = override(read_study(find_study(name)), 2, assignments)
-    data, info = find_model(study.model).load_data(None)
-    return make_plan(study, info), data
+    experiment = resolve(Order(name, 2, parse_assignments(assignments), None, "", None, Request()))
+    return experiment.plan, experiment.data
 
 
-@given(st.lists(st.floats(0.001, 20), max_size=300), st.integers(1, 64))
+@given(st.lists(st.floats(0.001, 20), max_size=300), st.integers(1, 40))
 def test_packs_keep_every_run_in_order_and_stop_growing_at_their_budget(seconds, cores):
     packs = schedule(seconds, Hardware(cores)).packs
     assert [run.seed for pack in packs for run in pack] == list(range(len(seconds)))
@@ -49,6 +48,22 @@ def test_packs_shrink_toward_the_end():
     sizes = [len(pack) for pack in schedule([0.25] * 400, Hardware(2)).packs]
     assert sizes[0] == 32
     assert sizes[-1] <= 2
+
+
+def test_packs_grow_with_the_cluster():
+    first = [len(schedule([1] * 200_000, Hardware(cores)).packer().take()) for cores in (2, 1000)]
+    assert first == [8, 100]
+
+
+@pytest.mark.parametrize(("seconds", "sizes"), [(0.01, [1, 8, 72, 648, 800]), (60, [1] * 5)])
+def test_without_an_estimate_packs_follow_the_measured_times(seconds, sizes):
+    runs = [Run(str(number), None, number, False) for number in range(10_000)]
+    packer, found = Packer(runs, dict.fromkeys(run.id for run in runs), workers=2), []
+    for _ in sizes:
+        found.append(len(pack := packer.take()))
+        for run in pack:
+            packer.observe(run, seconds)
+    assert found == pytest.approx(sizes, abs=1)
 
 
 @given(

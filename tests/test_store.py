@@ -11,13 +11,13 @@ import pytest
 
 from replicate.store import Store
 from replicate.view import View
-from trainables.files import write_whole
+from wordlearn_io.files import write_whole
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 
 
 @pytest.fixture(autouse=True)
-def toy_study(replicate):
+def toy_study(replicate, saved):
     Path("toy.toml").write_text('model = "toy"\nseeds = 2\n[grid]\nx = [0.5, 10]')
 
 

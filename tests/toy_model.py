@@ -25,6 +25,7 @@ class ToyModel(Model):
     name = "toy"
     version = 1
     parameters = ToyParameters
+    metrics = ("score", "pid", "cards", "home", "threads")
 
     def load_data(self, path):
         return None, DataInfo("0" * 16, "no data", None)

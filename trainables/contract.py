@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_type_hints
 
 from numpy.typing import NDArray
 
@@ -13,6 +13,15 @@ Value = bool | int | float | str
 Columns = Mapping[str, Sequence[Any]]
 Arrays = Mapping[str, NDArray[Any]]
 Status = Literal["ok", "diverged", "failed"]
+# How far a data set can speak for a paper's claims: in full, on directions only, or not at all.
+Evidence = Literal["original", "stand-in", "generated"]
+
+# The service's own columns, which no parameter or metric may be named after.
+RESERVED = frozenset({
+    "run_id", "seed", "status", "seconds", "step", "variant", "caveat", "error", "model",
+    "model_version", "data_name", "data_kind", "data_hash", "versions", "commit", "device", "host",
+    "finished_at",
+})  # fmt: skip
 
 P = TypeVar("P")  # a model's parameters
 D = TypeVar("D")  # a model's data
@@ -26,6 +35,8 @@ def parameter(default: V, description: str, **constraints: Any) -> V:
 
 def public_values(parameters: Any) -> dict[str, Value]:
     """A parameters dataclass under the names that users see."""
+    if isinstance(parameters, dict):
+        return parameters
     return {
         item.metadata.get("alias", item.name): getattr(parameters, item.name)
         for item in fields(parameters)
@@ -43,17 +54,26 @@ def list_changes(parameters: Any, but: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True)
+class Parameter:
+    kind: Any  # a type; None takes a number, a switch or text, as it is written
+    is_required: bool = False
+    description: str = ""
+    default: Any = None
+    constraints: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class DataInfo:
     hash: str
     kind: str  # shown beside every result: "synthetic speech", "generated scenes"
-    path: str | None  # absolute; None for the model's built-in data
+    path: str | None  # absolute, or a URL; None for the model's built-in data
 
     @property
     def name(self) -> str:
         return Path(self.path).name if self.path else "built-in"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Run(Generic[P]):
     id: str
     parameters: P
@@ -100,37 +120,64 @@ class Context:
 
 
 class Model(ABC, Generic[P, D]):
-    name: ClassVar[str]
+    name: str
     # Part of every run's id: raise it with any change that can alter a result.
-    version: ClassVar[int]
-    # The libraries whose versions are stored with each run.
-    libraries: ClassVar[tuple[str, ...]] = ("numpy",)
-    # Whether to take GPUs where the user has not said.
-    prefers_gpu: ClassVar[bool] = False
-    has_weights: ClassVar[bool] = False
+    version: int
     # A frozen dataclass whose fields are made by `parameter`.
     parameters: type[P]
+    # The names in a result's metrics, curve and items; None if only a run can tell.
+    metrics: Sequence[str] | None = None
+    # Their versions are stored with each run, and must be the same on every node.
+    libraries: tuple[str, ...] = ("numpy",)
+    # Whether to take GPUs where the user has not said.
+    prefers_gpu: bool = False
+    has_weights: bool = False
+    # For a model of a paper: shown in the report, and beside each verdict.
+    departures: Sequence[str] = ()
+    verdict_caveat: str = ""
+
+    @abstractmethod
+    def train(self, runs: Sequence[Run[P]], data: D, context: Context) -> Iterator[Result]:
+        """Yield one result a run, in order. No result may depend on the other runs."""
 
     @abstractmethod
     def load_data(self, path: Path | None) -> tuple[D, DataInfo]:
         """Read a prepared data set, or the built-in one."""
 
-    @abstractmethod
     def describe(self, parameters: P, data: D) -> str:
         """Say which sizes a run will use; raise InputError if it cannot run on this data."""
+        return ""
 
     def caveat(self, parameters: P, data: DataInfo) -> str:
         """What a reader must know before trusting such a result."""
         return ""
 
-    @abstractmethod
-    def estimate_seconds(self, run: Run[P], data: D) -> float:
-        """A rough cost on one core, for packing and for the time left."""
+    def evidence(self, data: DataInfo) -> Evidence:
+        return "original"
 
-    @abstractmethod
-    def footprint(self, run: Run[P], data: D) -> Footprint:
-        """A generous estimate, for choosing a GPU's share and a stack's size."""
+    def may_guide_search(self, metric: str) -> bool:
+        """False for what is measured on test data."""
+        return "test" not in metric.lower().split("_")
 
-    @abstractmethod
-    def train(self, runs: Sequence[Run[P]], data: D, context: Context) -> Iterator[Result]:
-        """Yield one result a run, in order. No result may depend on the other runs."""
+    def estimate_seconds(self, run: Run[P], data: D) -> float | None:
+        """A rough cost on one core, for packing and the time left. Measured times correct it."""
+        return None
+
+    def footprint(self, run: Run[P], data: D) -> Footprint | None:
+        """A generous estimate, for a GPU's share and a stack's size; None if runs never stack."""
+        return None
+
+    def list_parameters(self) -> Mapping[str, Parameter]:
+        kinds, listed = get_type_hints(self.parameters), {}
+        for item in fields(self.parameters):  # type: ignore[arg-type]
+            constraints = dict(item.metadata)
+            name, text = constraints.pop("alias", item.name), constraints.pop("description", "")
+            is_required = item.default is MISSING
+            listed[name] = Parameter(kinds[item.name], is_required, text, item.default, constraints)
+        return listed
+
+    def make_parameters(self, values: Mapping[str, Value]) -> P:
+        """From checked values under their public names, with defaults for the rest."""
+        own = fields(self.parameters)  # type: ignore[arg-type]
+        names = {item.metadata.get("alias", item.name): item.name for item in own}
+        return self.parameters(**{names[name]: value for name, value in values.items()})

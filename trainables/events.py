@@ -38,4 +38,11 @@ class Notice:
     text: str
 
 
-Event = Outcome | Checkpoint | Advance | Notice
+@dataclass(frozen=True)
+class Refusal:
+    """Why a node must not train for this driver."""
+
+    text: str
+
+
+Event = Outcome | Checkpoint | Advance | Notice | Refusal

@@ -37,7 +37,8 @@ class Execution(Context):
 
     def outcomes(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
         self._earlier_seconds: dict[str, float] = {}
-        return self._stacked(runs) if self.stack_device else self._one_by_one(runs)
+        stacks = self.stack_device and self.model.footprint(runs[0], self.data)
+        return self._stacked(runs) if stacks else self._one_by_one(runs)
 
     def _one_by_one(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
         results: Iterator[Result] | None = None
@@ -48,6 +49,8 @@ class Execution(Context):
                 result = next(results)
             except Exception:
                 results, result = None, Result("failed", error=traceback.format_exc())
+            if self.stack_device == "cuda":
+                gpu.release_memory()
             yield self._outcome(run, result)
 
     def _stacked(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainables.errors import InputError
-from trainables.files import write_whole
+from wordlearn_io.errors import InputError
+from wordlearn_io.files import write_whole
 
 HEADER_KEY = b"wordlearn"
 
@@ -22,11 +22,17 @@ def write_table(
     header: Mapping[str, Any] | None = None,
     rows_per_group: int | None = None,
 ) -> None:
+    write_whole(path, encode_table(table, header, rows_per_group))
+
+
+def encode_table(
+    table: pa.Table, header: Mapping[str, Any] | None = None, rows_per_group: int | None = None
+) -> memoryview:
     if header is not None:
         table = table.replace_schema_metadata({HEADER_KEY: json.dumps(header)})
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, rows_per_group, compression="zstd", write_page_checksum=True)
-    write_whole(path, memoryview(sink.getvalue()))
+    return memoryview(sink.getvalue())
 
 
 def read_header(file: pq.ParquetFile) -> dict[str, Any]:

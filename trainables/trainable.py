@@ -1,10 +1,12 @@
 """The one Tune trainable. A trial trains a pack of runs of any model."""
 
 import os
+import pickle
+import platform
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -14,17 +16,19 @@ from ray import tune
 from threadpoolctl import threadpool_limits
 
 from trainables import gpu
-from trainables.contract import Model, Run
-from trainables.events import Checkpoint, Event, Notice, Outcome
+from trainables.contract import Run
+from trainables.events import Checkpoint, Event, Notice, Outcome, Refusal
 from trainables.execution import Execution
-
-# How long an event waits for company: each report with outcomes becomes one file in the store.
-LINGER_SECONDS = 1.0
+from trainables.fingerprint import differences, fingerprint
+from trainables.own.code import Code
 
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    model: Model[Any, Any]
+    fingerprint: Mapping[str, str]
+    libraries: Sequence[str]
+    code: Code | None  # a user's model; what follows can be unpickled only once it is installed
+    model: bytes
     data: "ray.ObjectRef[Any]"  # its arrays are read in place, from the node's one copy
     gpu_share: float
     checkpoint_seconds: float
@@ -33,9 +37,10 @@ class WorkerSetup:
 
 @dataclass(frozen=True)
 class Assignment:
-    runs: Sequence[Run[Any]]
+    runs: bytes = field(repr=False)  # pickled, which also spares Tune's deep copies
     # By reference, because Tune sends a trial's config back with every result.
     checkpoints: "Mapping[str, ray.ObjectRef[bytes]]"
+    linger_seconds: float  # how long an event waits for company on its way to the driver
 
 
 class PackTrainable(tune.Trainable):
@@ -43,22 +48,31 @@ class PackTrainable(tune.Trainable):
 
     def setup(self, config: dict[str, Any], worker: WorkerSetup) -> None:  # type: ignore[override]
         os.environ.update(worker.environment)
-        threadpool_limits(1)
-        self._worker, self._data = worker, ray.get(worker.data)
-        self._device = gpu.claim(worker.gpu_share)
         self.reset_config(config)
+        self._worker = worker
+        self._mismatches = differences(worker.fingerprint, fingerprint(worker.libraries))
+        if worker.code and not worker.code.is_intact_here():
+            self._mismatches.append(f"its copy of {' or '.join(worker.code.watched)} differs")
+        if not self._mismatches:
+            self._device = gpu.claim(worker.gpu_share)
+            self._model, self._data = pickle.loads(worker.model), ray.get(worker.data)
+            threadpool_limits(1)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._assignment: Assignment | None = new_config["assignment"]
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._mismatches:
+            node = f"{platform.node()} ({ray.util.get_node_ip_address()})"
+            reason = f"the node {node} is refused: {'; '.join(self._mismatches)}."
+            return {"events": [Refusal(reason)], "done": True}
         # Not in `setup`: Tune may discard a new actor for one that has come free meanwhile.
         if self._assignment:
             self._start(self._assignment)
             self._assignment = None
         events = [self._take(timeout=None)]
-        deadline = time.monotonic() + LINGER_SECONDS
+        deadline = time.monotonic() + self._linger_seconds
         while self._unreported and not _is_failure(events[-1]) and not _is_large(events[-1]):
             try:
                 events.append(self._take(timeout=max(deadline - time.monotonic(), 0)))
@@ -67,17 +81,18 @@ class PackTrainable(tune.Trainable):
         return {"events": events, "done": not self._unreported}
 
     def _start(self, assignment: Assignment) -> None:
-        self._unreported = len(assignment.runs)
+        runs = pickle.loads(assignment.runs)
+        self._unreported, self._linger_seconds = len(runs), assignment.linger_seconds
         self._events: SimpleQueue[Event | BaseException] = SimpleQueue()
         self._room_for_large = threading.Semaphore(2)
         if self._device == "cpu":
             self._events.put(Notice("warning: PyTorch finds no card behind a GPU; using the CPU."))
-        threading.Thread(target=self._train, args=(assignment,), daemon=True).start()
+        threading.Thread(target=self._train, args=(runs, assignment), daemon=True).start()
 
-    def _train(self, assignment: Assignment) -> None:
+    def _train(self, runs: Sequence[Run[Any]], assignment: Assignment) -> None:
         try:
             execution = Execution(
-                self._worker.model,
+                self._model,
                 self._data,
                 self._emit,
                 self._device,
@@ -87,7 +102,7 @@ class PackTrainable(tune.Trainable):
                     for run_id, reference in assignment.checkpoints.items()
                 },
             )
-            for outcome in execution.outcomes(assignment.runs):
+            for outcome in execution.outcomes(runs):
                 self._emit(outcome)
         except BaseException as error:  # such as SystemExit, which would leave `step` waiting
             self._events.put(error)

@@ -4,10 +4,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from analysis import plotting
-from analysis.gelderloos import published
-from analysis.gelderloos.rates import SCORES
-from analysis.intervals import mean_over_seeds
+from .. import plotting
+from ..intervals import mean_over_seeds
+from . import published
+from .rates import SCORES
 
 LOOKS = {
     condition: {"color": colour, "marker": marker}

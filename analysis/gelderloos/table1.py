@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from analysis.gelderloos import published
+from . import published
 
 HEADER = ["Selection", "n", "Comprehension", "Paper", "Production", "Paper", "Isolated"]
 CAPTION = (

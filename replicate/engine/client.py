@@ -9,47 +9,28 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 from replicate.engine.cleanup import clean_up
 from replicate.engine.environment import engine_environment, temporary_root
-from replicate.resources import Hardware, Request
-from replicate.scheduling import Estimate
-from replicate.store import Store
-from trainables.contract import DataInfo, Model, Run
-from trainables.errors import InputError
+from replicate.engine.messages import Batch, EngineError, Job
 from trainables.events import Event, Outcome
+from wordlearn_io.errors import InputError
 
 LOG_LINES_SHOWN = 15
 SECONDS_TO_STOP = 1.5
-
-
-class EngineError(Exception):
-    """Ray stopped before every run had an outcome."""
-
-
-@dataclass(frozen=True)
-class Job:
-    model: Model[Any, Any]
-    data: DataInfo
-    runs: Sequence[Run[Any]]
-    estimates: Mapping[str, Estimate]
-    request: Request
-    hardware: Hardware | None  # for a private Ray; a cluster is asked for its own
-    store: Store  # the engine only reads checkpoints from it
-    checkpoint_seconds: float
+POLL_SECONDS = 0.25
 
 
 class Engine:
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self._job, self._has_job = job, False
 
     def __enter__(self) -> Self:
         self._folder = Path(tempfile.mkdtemp(prefix="wl-", dir=temporary_root()))
@@ -66,6 +47,7 @@ class Engine:
                 env=engine_environment(
                     os.environ, self._folder, is_private=bool(self._job.hardware)
                 ),
+                cwd=self._folder,  # Ray puts its working folder on the workers' import path
                 start_new_session=True,
             )
         return self
@@ -80,14 +62,18 @@ class Engine:
         self._process.wait()
         self._connection.close()
 
-    def events(self) -> Iterator[list[Event]]:
-        """Yield events as they arrive, until every run has an outcome."""
-        awaited = len(self._job.runs)
+    def events(self, batch: Batch) -> Iterator[list[Event]]:
+        """Yield events as they arrive, and none now and then, until every run has an outcome."""
+        awaited = len(batch.runs)
         try:
-            self._connection.send(self._job)
+            if not self._has_job:
+                self._connection.send(self._job.code)  # first, as the job may be made of it
+                self._connection.send(self._job)
+                self._has_job = True
+            self._connection.send(batch)
             while awaited:
-                events = self._connection.recv()
-                if isinstance(events, InputError):
+                events = self._connection.recv() if self._connection.poll(POLL_SECONDS) else []
+                if isinstance(events, Exception):
                     raise events
                 awaited -= sum(isinstance(event, Outcome) for event in events)
                 yield events

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from trainables.own.code import is_carried_copy
+
 # Ray adds up to 66 bytes to its folder for sockets, whose paths end at 103 bytes on macOS.
 MAX_TEMPORARY_ROOT = 24
 REAL_HOME = "WORDLEARN_REAL_HOME"
@@ -18,13 +20,21 @@ def temporary_root() -> str:
     return usual if len(os.fsencode(usual)) <= MAX_TEMPORARY_ROOT else "/tmp"
 
 
+def import_path() -> str:
+    """The driver's, less the working folder, whose modules nothing has hashed."""
+    here, ours = Path.cwd().resolve(), Path(__file__).resolve().parents[2]
+    entries = [Path(entry).resolve() for entry in sys.path]
+    kept = [own for own in entries if own == ours or not (own == here or is_carried_copy(own))]
+    return os.pathsep.join(map(str, kept))
+
+
 def engine_environment(
     inherited: Mapping[str, str], folder: Path, is_private: bool
 ) -> dict[str, str]:
     environment = {
         **inherited,
         **dict.fromkeys(THREAD_POOLS, "1"),
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "PYTHONPATH": import_path(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -45,6 +55,7 @@ def engine_environment(
         "HOME": str(home),
         REAL_HOME: str(Path.home()),
         "RAY_TMPDIR": str(folder),
+        "TMPDIR": str(folder),  # workers are killed, and cannot remove their own
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback alone
         "RAY_AUTH_MODE": "token",  # loopback is open to the machine's other users
         "RAY_AUTH_TOKEN": secrets.token_hex(32),

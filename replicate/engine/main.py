@@ -8,7 +8,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from replicate.engine import cleanup
-from trainables.errors import InputError
+from replicate.engine.messages import EngineError
+from wordlearn_io.errors import InputError
 
 
 def main(connection: Connection, folder: Path) -> None:
@@ -17,8 +18,10 @@ def main(connection: Connection, folder: Path) -> None:
     try:
         from replicate.engine.session import serve  # slow: the watcher must be up first
 
-        serve(connection.recv(), folder, connection.send)
-    except InputError as error:
+        if code := connection.recv():
+            code.install(within=folder)
+        serve(connection.recv(), connection.recv, folder, connection.send)
+    except (InputError, EngineError) as error:
         connection.send(error)
     except BaseException:
         traceback.print_exc()

@@ -1,23 +1,27 @@
-"""Starts or joins Ray for a job, and sees what there is to run on."""
+"""Starts or joins Ray for a job, and runs its batches."""
 
 import os
+import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from replicate.engine.client import Job
+from replicate.engine.cluster import cluster_hardware
 from replicate.engine.environment import REAL_HOME
-from replicate.engine.tuning import Send, run_schedule
-from replicate.resources import Hardware, Request
+from replicate.engine.messages import Batch, Job, Send
+from replicate.engine.tuning import run_schedule
 from replicate.scheduling import make_schedule
-from trainables import gpu
-from trainables.errors import InputError
 from trainables.events import Notice
+from trainables.fingerprint import fingerprint
 from trainables.trainable import WorkerSetup
+from wordlearn_io.errors import InputError
 
 
-def serve(job: Job, folder: Path, send: Send) -> None:
+def serve(job: Job, receive: Callable[[], Batch], folder: Path, send: Send) -> None:
+    """Until the driver ends this process."""
+    batch = receive()
     if job.hardware:
         ray.init(
             "local",
@@ -29,36 +33,38 @@ def serve(job: Job, folder: Path, send: Send) -> None:
         )
         hardware, environment = job.hardware, {"HOME": os.environ[REAL_HOME]}
     else:
-        ray.init(job.request.address, log_to_driver=False)
-        hardware, environment = _cluster_hardware(job.request, send), {}
-    schedule = make_schedule(job.runs, job.estimates, hardware, job.request.gpus_per_trial)
-    if not job.hardware:
-        send([Notice(f"Work: {schedule}")])
-    worker = WorkerSetup(
-        job.model, _share_data(job), schedule.gpu_share, job.checkpoint_seconds, environment
-    )
-    run_schedule(job, schedule, worker, folder / "tune", send)
+        _join(job.request.address)
+        hardware, environment = cluster_hardware(job.request, send), {}
+    libraries, data = job.model.libraries, _share_data(job)
+    while True:
+        schedule = make_schedule(batch.runs, batch.estimates, hardware, job.request.gpus_per_trial)
+        if not job.hardware:
+            send([Notice(f"Work: {schedule}")])
+        worker = WorkerSetup(
+            fingerprint(libraries),
+            libraries,
+            job.code,
+            pickle.dumps(job.model),
+            data,
+            schedule.gpu_share,
+            job.checkpoint_seconds,
+            environment,
+        )
+        run_schedule(job, batch, schedule, worker, folder / "tune", send)
+        batch = receive()
+
+
+def _join(address: str | None) -> None:
+    try:
+        ray.init(address, log_to_driver=False)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(f"cannot join the Ray cluster at {address}: {cause}") from error
 
 
 def _share_data(job: Job) -> "ray.ObjectRef[Any]":
     """Put the data in the object store, and keep no copy here."""
-    data, info = job.model.load_data(Path(job.data.path) if job.data.path else None)
-    if info != job.data:
-        raise InputError(f"{job.data.path} changed after the study was planned.")
+    data, info = job.model.load_data(job.data_file)
+    if info.hash != job.data_hash:
+        raise InputError(f"{job.data_file} changed after the study was planned.")
     return ray.put(data)
-
-
-def _cluster_hardware(request: Request, send: Send) -> Hardware:
-    totals = ray.cluster_resources()
-    cpus, gpus = int(totals.get("CPU", 0)), int(totals.get("GPU", 0))
-    if not cpus:
-        raise InputError(f"the cluster at {request.address} has no cores for trials.")
-    cards = []
-    if gpus and request.gpus_per_trial != 0:
-        send([Notice("Asking one of the cluster's GPUs for its size; this waits for a free one.")])
-        probe = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)(gpu.card_sizes)
-        cards = ray.get(probe.remote())
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    near = int(sum(node.get("CPU", 0) for node in nodes if node.get("GPU")))
-    cpus = min(cpus, request.cpus or cpus)
-    return Hardware(cpus, gpus, min(cards, default=None), cpus_far_from_gpus=max(cpus - near, 0))

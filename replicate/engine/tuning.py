@@ -1,9 +1,9 @@
 """Feeds packs to Ray Tune, and sees that every run gets exactly one outcome."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable
+import pickle
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,66 +12,86 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from replicate.engine.client import Job
-from replicate.scheduling import Pack, Schedule
-from replicate.store import Store
+from replicate.engine.cluster import SECONDS_BETWEEN_NOTICES, Wait
+from replicate.engine.messages import Batch, EngineError, Job, Send
+from replicate.packing import linger_seconds
+from replicate.scheduling import Schedule
+from replicate.store import checkpoint_key
 from trainables.contract import Result, Run
-from trainables.events import Event, Outcome
+from trainables.events import Checkpoint, Event, Outcome, Refusal
 from trainables.trainable import Assignment, PackTrainable, WorkerSetup
-
-Send = Callable[[list[Event]], None]
+from wordlearn_io.errors import InputError
+from wordlearn_io.places import place
 
 # A dead worker may be another run's doing, or the machine's. A run fails when its trial dies
-# this often with no other run in it.
+# this often with no other run in it, and no node lost meanwhile.
 DEATHS_BEFORE_FAILURE = 2
+INSTALL_ADVICE = "Install the driver's version of the project on every node."
+
+
+@dataclass
+class _Underway:
+    runs: dict[str, Run[Any]]  # without an outcome so far
+    was_alone: bool
 
 
 class PackQueue(Searcher):
     """Suggests each pack once, and again the runs of a trial that died."""
 
-    def __init__(self, packs: Iterable[Pack], store: Store, send: Send) -> None:
+    def __init__(self, schedule: Schedule, batch: Batch, store: str, send: Send) -> None:
         super().__init__(metric="training_iteration", mode="max")
-        self._waiting = deque(packs)
-        self._unfinished: dict[str, dict[str, Run[Any]]] = {}
+        self.packer = schedule.packer()
+        self._underway: dict[str, _Underway] = {}
         self._deaths: dict[str, int] = {}
-        self._store, self._send = store, send
+        self._checkpointed, self._store, self._send = batch.checkpointed, store, send
+        self._dead_nodes = _count_dead_nodes()
 
     def suggest(self, trial_id: str) -> Any:
-        if not self._waiting:
-            return None if self._unfinished else Searcher.FINISHED
-        pack = self._waiting.popleft()
-        self._unfinished[trial_id] = {run.id: run for run in pack}
+        if not (pack := self.packer.take()):
+            return None if self._underway else Searcher.FINISHED
+        runs = {run.id: run for run in pack}
+        self._underway[trial_id] = _Underway(runs, was_alone=len(pack) == 1)
         checkpoints = {}
-        for run in pack:
-            with suppress(FileNotFoundError):
-                checkpoints[run.id] = ray.put(self._store.checkpoint_path(run.id).read_bytes())
-        return {"assignment": Assignment(pack, checkpoints)}
+        for run_id in runs.keys() & self._checkpointed:
+            with suppress(OSError, InputError):  # from the start, the result is the same
+                if content := (place(self._store) / "_store" / checkpoint_key(run_id)).read():
+                    checkpoints[run_id] = ray.put(content)
+        linger = linger_seconds(self.packer.workers)
+        return {"assignment": Assignment(pickle.dumps(pack), checkpoints, linger)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Tune tells a searcher neither every result nor why a trial died; `_Relay` does."""
 
     def deliver(self, trial: Trial, events: list[Event]) -> None:
-        unfinished = self._unfinished[trial.trial_id]
+        unfinished = self._underway[trial.trial_id].runs
         for event in events:
-            if isinstance(event, Outcome):
-                del unfinished[event.run_id]
+            if isinstance(event, Refusal):
+                self._send(InputError(f"{event.text} {INSTALL_ADVICE}"))
+            elif isinstance(event, Checkpoint):
+                self._checkpointed.add(event.run_id)
+            elif isinstance(event, Outcome):
+                self.packer.observe(unfinished.pop(event.run_id), event.seconds)
         if not unfinished:
-            del self._unfinished[trial.trial_id]
+            del self._underway[trial.trial_id]
         self._send(events)
 
     def recover(self, trial: Trial) -> None:
         """Retry the trial's unfinished runs in two halves, which closes in on a run at fault."""
-        runs = list(self._unfinished.pop(trial.trial_id, {}).values())
-        if runs and len(trial.config["assignment"].runs) == 1:
+        if not (underway := self._underway.pop(trial.trial_id, None)):
+            return
+        runs, cause = list(underway.runs.values()), Path(trial.error_file).read_text()
+        if "No module named 'trainables'" in cause:
+            self._send(InputError(f"a node is refused: it lacks this project. {INSTALL_ADVICE}"))
+        dead_before, self._dead_nodes = self._dead_nodes, _count_dead_nodes()
+        if underway.was_alone and self._dead_nodes == dead_before:
             run_id = runs[0].id
             self._deaths[run_id] = self._deaths.get(run_id, 0) + 1
             if self._deaths[run_id] == DEATHS_BEFORE_FAILURE:
-                cause = Path(trial.error_file).read_text()
                 error = f"{cause}\nThe worker process died or could not start."
                 self._send([Outcome(run_id, Result("failed", error=error))])
                 return
-        halves = runs[len(runs) // 2 :], runs[: len(runs) // 2]
-        self._waiting.extendleft(half for half in halves if half)
+        self.packer.put_back(runs[len(runs) // 2 :])
+        self.packer.put_back(runs[: len(runs) // 2])
 
     # Nothing is restored from Tune's snapshots, so they need not hold the queue.
     def get_state(self) -> dict[str, Any]:
@@ -82,8 +102,18 @@ class PackQueue(Searcher):
 
 
 class _Relay(tune.Callback):
-    def __init__(self, queue: PackQueue) -> None:
-        self._queue = queue
+    def __init__(self, queue: PackQueue, job: Job, send: Send) -> None:
+        self._queue, self._job, self._send = queue, job, send
+        self._running: set[str] = set()
+        self._wait: Wait | None = None
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._running.add(trial.trial_id)
+        packer = self._queue.packer
+        packer.workers = max(packer.workers, len(self._running))  # nodes may join
+        self._wait = None
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
@@ -91,16 +121,36 @@ class _Relay(tune.Callback):
         # Taken out, because Tune keeps every trial's last result.
         self._queue.deliver(trial, result.pop("events"))
 
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._running.discard(trial.trial_id)
+
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
+        self._running.discard(trial.trial_id)
         self._queue.recover(trial)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        """Tune would wait for ever for nodes that are lost, or taken by others."""
+        if self._job.request.address and not self._running:
+            request, quiet = self._job.request, SECONDS_BETWEEN_NOTICES
+            self._wait = self._wait or Wait("room for a trial", request, self._send, quiet)
+            try:
+                self._wait.go_on()
+            except EngineError as error:
+                self._send(error)
+
+
+def _count_dead_nodes() -> int:
+    return sum(not node["Alive"] for node in ray.nodes())
 
 
 def run_schedule(
-    job: Job, schedule: Schedule, worker: WorkerSetup, folder: Path, send: Send
+    job: Job, batch: Batch, schedule: Schedule, worker: WorkerSetup, folder: Path, send: Send
 ) -> None:
-    queue = PackQueue(schedule.packs, job.store, send)
+    queue = PackQueue(schedule, batch, job.store, send)
     # With a searcher, Tune would otherwise start one trial at a time.
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(schedule.workers)
     is_capped = job.request.address and job.request.cpus
@@ -112,7 +162,7 @@ def run_schedule(
         resources_per_trial={"cpu": schedule.cpu_share, "gpu": schedule.gpu_share},
         max_concurrent_trials=schedule.workers if is_capped else None,
         reuse_actors=True,
-        callbacks=[_Relay(queue)],
+        callbacks=[_Relay(queue, job, send)],
         storage_path=str(folder),
         trial_dirname_creator=lambda trial: trial.trial_id,
         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

@@ -74,7 +74,7 @@ def view_weights(flat: Tensor, shapes: Mapping[str, tuple[int, int]]) -> Weights
 
 def project(weights: Weights, features: Features) -> Projection:
     projected = features.times(weights.visual)
-    return Projection(*projected.unflatten(1, features.shape[1:3]).chunk(2, dim=-1))
+    return Projection(*projected.view(len(projected), *features.shape[1:3], -1).chunk(2, dim=-1))
 
 
 def embed(weights: Weights, words: Tensor) -> Tensor:

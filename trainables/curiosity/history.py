@@ -12,6 +12,13 @@ from trainables.contract import Arrays, Columns, Result
 from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
 
 SCORES = ("comprehension", "production", "production_isolated")
+METRICS = (
+    *(prefix + score for prefix in ("", "validation_", "best_epoch_") for score in SCORES),
+    "baseline_comprehension", "baseline_production", "n_train", "n_validation", "n_test",
+    "loss", "validation_loss", "train_loss", "train_comprehension", "train_production",
+    "overlap_curiosity_plasticity", "overlap_curiosity_novelty", "overlap_plasticity_novelty",
+    "overlap_all",
+)  # fmt: skip
 
 
 @dataclass

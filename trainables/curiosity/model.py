@@ -4,7 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run, list_changes
+from trainables.contract import (
+    Context,
+    DataInfo,
+    Evidence,
+    Footprint,
+    Model,
+    Result,
+    Run,
+    list_changes,
+)
+from trainables.curiosity.history import METRICS, SCORES
 from trainables.curiosity.parameters import CuriosityParameters
 from trainables.curiosity.protocol import OBJECTS_PER_TEST_PASS, weight_shapes
 from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
@@ -26,6 +36,14 @@ class CuriosityModel(Model[CuriosityParameters, Scenes]):
     prefers_gpu = True
     has_weights = True
     parameters = CuriosityParameters
+    metrics = METRICS
+    departures = (
+        "Unless batch_order is authors, all seeds share one sequence of batch shapes, and a seed "
+        "shuffles the batches of each shape.",
+        "production is scored as in the authors' code, where the target word feeds its own "
+        "prediction. production_isolated, from the object alone, is ours.",
+        "The data is the paper's only when prepared from the authors' files.",
+    )
 
     def load_data(self, path: Path | None) -> tuple[Scenes, DataInfo]:
         from trainables.curiosity.data.generated import generate_scenes
@@ -55,6 +73,14 @@ class CuriosityModel(Model[CuriosityParameters, Scenes]):
                 "These are not the authors' features, so values can differ from theirs."
             )
         return " ".join(sentences)
+
+    def evidence(self, data: DataInfo) -> Evidence:
+        if data.kind == KINDS["generated"]:
+            return "generated"
+        return "original" if data.kind == KINDS["authors"] else "stand-in"
+
+    def may_guide_search(self, metric: str) -> bool:
+        return metric in [f"validation_{score}" for score in SCORES]
 
     def estimate_seconds(self, run: Run[CuriosityParameters], data: Scenes) -> float:
         parameters = run.parameters

@@ -4,11 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trainables.contract import Context, DataInfo, Footprint, Model, Result, Run, list_changes
-from trainables.errors import InputError
+from trainables.contract import (
+    Context,
+    DataInfo,
+    Evidence,
+    Footprint,
+    Model,
+    Result,
+    Run,
+    list_changes,
+)
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
 from trainables.nmf.protocol import ITEMS_PER_TEST_PASS, phase_sizes
+from wordlearn_io.errors import InputError
 
 # One update of h, per frame of speech and column of W.
 SECONDS_PER_UPDATE = 5e-10
@@ -19,6 +28,21 @@ class NmfModel(Model[NmfParameters, Corpus]):
     version = 1
     libraries = ("numpy", "numba")
     parameters = NmfParameters
+    metrics = (
+        "accuracy", "accuracy_after_clean", "chance", "wrong_labels", "corrected", "overruled",
+        "n_clean", "n_stimuli", "n_test", "n_keywords",
+        "item", "keyword", "answer", "correct", "correct_after_clean",
+    )  # fmt: skip
+    departures = (
+        "The paper's recordings are not public, so the corpus is another.",
+        "The paper gives no update rule, rank, keyword weight, prior or forgetting. Ours are a "
+        "reconstruction, with defaults chosen to resemble its results.",
+        "The divergence is plain KL. The paper's symmetrised KL is infinite on zero counts.",
+        "The 40 clean stimuli come before the 450 and are not among them; the paper is ambiguous.",
+        "The paper reports one run. Here each seed draws its own weights, order and wrong labels, "
+        "and all seeds share one test set.",
+    )
+    verdict_caveat = "base settings chosen to resemble the paper"
 
     def load_data(self, path: Path | None) -> tuple[Corpus, DataInfo]:
         from trainables.nmf.data.corpus_file import BUILT_IN, read_corpus
@@ -55,6 +79,12 @@ class NmfModel(Model[NmfParameters, Corpus]):
             "(“forgetting”) setting was chosen to resemble the paper"
             + (f"; changed here: {changed}." if changed else ".")
         )
+
+    def evidence(self, data: DataInfo) -> Evidence:
+        return "stand-in"
+
+    def may_guide_search(self, metric: str) -> bool:
+        return False  # the protocol has no validation data
 
     def estimate_seconds(self, run: Run[NmfParameters], data: Corpus) -> float:
         parameters = run.parameters

@@ -90,6 +90,7 @@ def score(
         metrics={
             "accuracy": accuracy[-1],
             "accuracy_after_clean": accuracy[0],
+            "chance": 1 / len(corpus.keywords),
             "wrong_labels": int(was_wrong.sum()),
             "corrected": int((was_wrong & (learned == truth)).sum()),
             "overruled": int((~was_wrong & (learned != truth)).sum()),

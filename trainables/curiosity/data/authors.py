@@ -11,8 +11,8 @@ from rich.progress import track
 
 from trainables.curiosity.data.objects import LABELS, Features, Objects, check_labels
 from trainables.curiosity.scenes import SPLITS
-from trainables.errors import InputError, list_problems
-from trainables.files import read_text
+from wordlearn_io.errors import InputError, list_problems
+from wordlearn_io.files import read_text
 
 WORDS_FILE = "dict_words_boxes.json"
 ROWS_FILE = "ha_vgg_indices.json"

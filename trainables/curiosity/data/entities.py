@@ -14,8 +14,8 @@ import pandas as pd
 from rich.progress import track
 
 from trainables.curiosity.data.objects import LABELS, assign_splits
-from trainables.errors import InputError
-from trainables.files import read_text
+from wordlearn_io.errors import InputError
+from wordlearn_io.files import read_text
 
 # The published data lacks the phrases that follow a bare "#", such as shirt numbers.
 PHRASE = re.compile(r"(?<!# )\[/EN#(\d+)/\S+ ([^\]]*)\]")

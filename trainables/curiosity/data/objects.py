@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainables.curiosity.scenes import SPLITS, Origin, Scenes
-from trainables.errors import InputError, list_problems
+from wordlearn_io.errors import InputError, list_problems
 
 LABELS = ["image_id", "object_id", "word", "split"]
 MAX_OBJECTS = 50  # selection's memory grows with the square of this

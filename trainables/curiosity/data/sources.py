@@ -8,7 +8,7 @@ from trainables.curiosity.data import authors, entities, pictures
 from trainables.curiosity.data.objects import LABELS, Objects, check_labels
 from trainables.curiosity.data.scenes_file import write_scenes
 from trainables.curiosity.data.table import read_objects
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
 
 LAYOUTS = (
     f"SOURCE is the authors' data folder (with {authors.WORDS_FILE}), Flickr30k Entities (with "

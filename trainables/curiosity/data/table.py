@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from trainables.curiosity.data.objects import LABELS, Features, Objects, assign_splits
 from trainables.curiosity.scenes import Origin
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
 
 ROWS_PER_BATCH = 1024
 SPLIT_SPELLINGS = {"val": "validation", "valid": "validation", "dev": "validation"}

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from trainables.errors import InputError
 from trainables.nmf.corpus import Corpus, Utterance
 from trainables.parquet import open_prepared, write_table
+from wordlearn_io.errors import InputError
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("synthetic_sentences.parquet")

@@ -2,9 +2,12 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-from trainables.errors import InputError
+from wordlearn_io.errors import InputError
 
 
 def read_text(path: Path) -> str:
@@ -17,12 +20,18 @@ def read_text(path: Path) -> str:
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:
+    with whole_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The leading dot hides the draft from Parquet readers that are given the folder.
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -1,0 +1,114 @@
+"""The default table and figures: each metric over the first two axes, and over steps."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from . import plotting
+from .intervals import describe_seeds, format_mean, mean_over_seeds
+from .outputs import Outputs
+from .settings import for_each_setting
+from .study_folder import Results
+
+MAX_METRICS = 6
+MAX_SERIES = 12
+MAX_ROWS = 500
+MAX_POINTS_OF_A_CURVE = 500
+WHOLE = "all runs"  # the one condition of a study without axes
+
+
+def analyse(results: Results, outputs: Outputs) -> None:
+    # The longest axis goes along x, and the next into colours if they can tell it apart.
+    by_length = sorted(results.varying, key=lambda name: -len(results.planned[name]))
+    series = [name for name in by_length[1:] if len(results.planned[name]) <= MAX_SERIES]
+    axes = by_length[:1] + series[:1]
+    for_each_setting(results, axes, outputs, partial(_analyse_setting, axes=axes))
+
+
+def _analyse_setting(
+    results: Results, outputs: Outputs, prefix: str | None, axes: Sequence[str]
+) -> None:
+    runs, curves = results.finished, results.finished_curves
+    columns = list(runs.columns)
+    own = columns[columns.index("seconds") + 1 : columns.index("caveat")]
+    metrics = [name for name in own if name not in results.planned and runs[name].notna().any()]
+    claimed = {name for claim in results.about.claims for name in claim.metrics}
+    metrics = sorted(metrics, key=lambda name: name not in claimed)[:MAX_METRICS]
+    if not metrics:
+        return
+    by = list(axes) or [WHOLE]
+    runs, curves = runs.assign(**{WHOLE: ""}), curves.assign(**{WHOLE: ""})
+    summaries = {metric: mean_over_seeds(runs, by, metric) for metric in metrics}
+    first = summaries[metrics[0]]
+    notes = [describe_seeds(first), *results.notes()]
+    cells = [format_mean(summary.head(MAX_ROWS), ".4g") for summary in summaries.values()]
+    keys = [first[name].head(MAX_ROWS).astype(str).tolist() for name in axes]
+    rows = [[*axes, *metrics], *map(list, zip(*keys, *cells, strict=True))]
+    cut = [f"The first {MAX_ROWS} of {len(first)} conditions."] * (len(first) > MAX_ROWS)
+    outputs.table("Final metrics", rows, " ".join(notes + cut))
+    if prefix is None:
+        return
+    for metric, summary in summaries.items():
+        name = prefix + plotting.file_name(metric)
+        plotting.save(_draw_final(summary, by, metric, results), outputs, f"{name}_final", notes)
+        if metric in curves and curves[metric].notna().any():
+            figure, left_out = _draw_curves(curves, by, metric)
+            plotting.save(figure, outputs, f"{name}_curves", [*notes, *left_out])
+
+
+def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: Results) -> Figure:
+    figure = Figure(figsize=(6.2, 3.3), layout="constrained")
+    axes, x = figure.subplots(), by[0]
+    groups = list(summary.groupby(by[1])) if by[1:] else [("", summary)]
+    points = results.planned.get(x, [""])
+    is_numeric = not isinstance(points[0], str | bool)
+    for position, ((value, own), colour) in enumerate(
+        zip(groups, plotting.series_colours(len(groups)), strict=True)
+    ):
+        look: dict[str, Any] = {"marker": plotting.MARKERS[position % len(plotting.MARKERS)]}
+        look["label"] = f"{by[1]} = {value!s}" if by[1:] else None
+        if is_numeric:
+            plotting.draw_band(axes, own, x, colour, markevery=max(1, len(own) // 25), **look)
+        else:
+            dodge = 0.5 * (position + 0.5) / len(groups) - 0.25
+            places = own[x].map(points.index) + dodge
+            axes.errorbar(places, own["mean"], own["margin"], ls="", color=colour, ms=5, **look)
+    if not is_numeric:
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(str(points)) > 70 else {}
+        axes.set_xticks(range(len(points)), list(map(str, points)), **slant)
+        axes.set_xlim(-0.5, len(points) - 0.5)
+    elif (
+        points[0] > 0
+        and points[-1] >= 100 * points[0]
+        and points[len(points) // 2] < points[-1] / 4
+    ):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    axes.set(title=f"Final {metric}", xlabel=x, ylabel=metric)
+    if by[1:]:
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def _draw_curves(curves: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[Figure, list[str]]:
+    figure = Figure(figsize=(6.6, 3.3), layout="constrained")
+    axes = figure.subplots()
+    groups = list(curves.dropna(subset=metric).groupby(list(by)))
+    shown = groups[:: -(-len(groups) // MAX_SERIES)]
+    for (values, own), colour in zip(shown, plotting.series_colours(len(shown)), strict=True):
+        summary = mean_over_seeds(own, ["step"], metric)
+        label = ", ".join(f"{name} = {value}" for name, value in zip(by, values, strict=True))
+        thinned = summary.iloc[:: -(-len(summary) // MAX_POINTS_OF_A_CURVE)]
+        plotting.draw_band(axes, thinned, "step", colour, label=label)
+    axes.set(title=f"{metric} by step", xlabel="step", ylabel=metric)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    if by != [WHOLE]:
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure, [f"Shown: {len(shown)} of {len(groups)} conditions."] * (
+        len(shown) < len(groups)
+    )

@@ -1,0 +1,95 @@
+"""The [[claims]] of a study file. docs/claims.md describes each kind."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+
+# Parameter values, and perhaps a `metric` and a curve's `step`. A list means each of its values.
+Selector = dict[str, Any]
+NOT_PARAMETERS = ("metric", "step")
+
+# The keys that a kind needs, and those that it may have, beside those of every claim.
+KEYS = {
+    "beats": ({"a", "b"}, set()),
+    "no_worse": ({"a", "b", "margin"}, set()),
+    "about": ({"margin"}, {"a", "b", "value"}),
+    "varies_less": ({"a", "b"}, set()),
+    "gains_more": ({"a", "b", "here", "there"}, set()),
+    "peaks": ({"over", "at"}, {"window"}),
+    "mcnemar": ({"a", "b"}, set()),
+}
+COMMON = {"claim", "kind", "metric", "published", "where", "mean_over", "diverged_as", "better"}
+
+
+class Claim(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    claim: str = Field(min_length=1)
+    kind: Literal["beats", "no_worse", "about", "varies_less", "gains_more", "peaks", "mcnemar"]
+    metric: str
+    published: str | None = None  # marks a paper's claim, which only fitting data can judge
+    better: Literal["higher", "lower"] = "higher"
+    where: Selector = {}
+    mean_over: list[str] = []
+    diverged_as: FiniteFloat | None = None
+
+    a: Selector | None = None
+    b: Selector | None = None
+    here: Selector | None = None
+    there: Selector | None = None
+    value: FiniteFloat | None = None
+    margin: FiniteFloat | None = Field(default=None, gt=0)
+    over: str | None = None
+    at: FiniteFloat | None = None
+    window: list[FiniteFloat] | None = Field(default=None, min_length=2, max_length=2)
+
+    @property
+    def selectors(self) -> dict[str, Selector]:
+        keys = ("where", "a", "b", "here", "there")
+        return {key: own for key in keys if (own := getattr(self, key)) is not None}
+
+    @property
+    def metrics(self) -> list[str]:
+        others = [own.get("metric", []) for own in self.selectors.values()]
+        return [self.metric, *(str(name) for own in others for name in listed(own))]
+
+    @property
+    def named(self) -> set[str]:
+        """The parameters that the claim speaks of. It is judged for each value of any other."""
+        in_selectors = {name for own in self.selectors.values() for name in own}
+        return in_selectors | set(self.mean_over) | {self.over or ""}
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        needed, optional = KEYS[self.kind]
+        given = {key for key, value in self if value is not None} - COMMON
+        if missing := needed - given:
+            raise ValueError(f"a claim of kind {self.kind} needs {' and '.join(sorted(missing))}.")
+        if extra := given - needed - optional:
+            raise ValueError(f"a claim of kind {self.kind} takes no {min(extra)}.")
+        if self.kind == "about" and (self.b is None) == (self.value is None):
+            raise ValueError("a claim of kind about needs either value or b.")
+        if self.window and not self.window[0] <= (self.at or 0) <= self.window[1]:
+            raise ValueError(f"at lies outside the window {self.window}.")
+        if self.kind == "mcnemar" and (self.mean_over or self.diverged_as is not None):
+            raise ValueError("a claim of kind mcnemar takes neither mean_over nor diverged_as.")
+        self._check_selectors()
+        return self
+
+    def _check_selectors(self) -> None:
+        for selector in self.selectors.values():
+            if empty := [name for name, values in selector.items() if values == []]:
+                raise ValueError(f"the list for {empty[0]} is empty.")
+            if any(type(step) not in (int, float) for step in listed(selector.get("step", []))):
+                raise ValueError(f"step takes numbers; got {selector['step']!r}.")
+        if self.b is not None and (self.a or {}) == self.b:
+            raise ValueError("a and b are the same.")
+        for first, second in (("a", "b"), ("here", "there")):
+            if second in self.selectors:
+                one, other = self.selectors.get(first, {}), self.selectors[second]
+                if lone := (one.keys() ^ other.keys()) - {*NOT_PARAMETERS, *self.where}:
+                    raise ValueError(f"name {min(lone)} in both {first} and {second}, or in where.")
+
+
+def listed(values: Any) -> list[Any]:
+    return values if isinstance(values, list) else [values]

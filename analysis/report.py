@@ -1,0 +1,91 @@
+"""report.html: one page that needs no other file, no network and no script."""
+
+import base64
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from .outputs import Outputs
+from .study_folder import Results
+from .verdicts import display
+from .verdicts.judge import Verdict
+
+MAX_PROBLEMS = 50
+MAX_VERDICTS = 1000
+MAX_VALUES = 12
+
+
+def render(
+    results: Results, search_runs: pd.DataFrame, verdicts: Sequence[Verdict], outputs: Outputs
+) -> str:
+    runs = pd.concat([own for own in (search_runs, results.runs) if len(own)] or [results.runs])
+    problems = runs[runs["status"] != "ok"]
+    by_setting: dict[str, list[Verdict]] = {}
+    for verdict in verdicts[:MAX_VERDICTS]:
+        by_setting.setdefault(verdict.setting, []).append(verdict)
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template("report.html").render(
+        about=results.about,
+        n_stored=int((runs["status"] != "failed").sum()),
+        n_missing=results.missing,
+        caveats=[own for own in results.runs["caveat"].unique() if own][:1],
+        verdicts=verdicts,
+        by_setting=by_setting,
+        max_verdicts=MAX_VERDICTS,
+        display=display,
+        overview=[own for own in outputs.pictures if own.name == "claims"],
+        pictures=[own for own in outputs.pictures if own.name != "claims"],
+        tables=outputs.tables,
+        problem_counts=problems["status"].value_counts().to_dict(),
+        problems=[_problem(own, results) for own in problems.head(MAX_PROBLEMS).to_dict("records")],
+        provenance=_provenance(runs, results),
+    )
+
+
+def _problem(run: dict[Any, Any], results: Results) -> dict[str, str]:
+    names = [*results.about.axes, *results.about.searched, "variant", "seed"]
+    error = run["error"] if isinstance(run["error"], str) else ""
+    return {
+        "heading": f"{run['run_id']} {run['status']}: "
+        + " ".join(f"{name}={run[name]}" for name in names if name in run),
+        "cause": error.strip().rpartition("\n")[2],
+        "error": error,
+    }
+
+
+def _provenance(runs: pd.DataFrame, results: Results) -> dict[str, str]:
+    def distinct(values: Any) -> str:
+        found = [str(own) for own in dict.fromkeys(values) if pd.notna(own) and own != ""]
+        more = f", and {len(found) - MAX_VALUES} more" * (len(found) > MAX_VALUES)
+        return ", ".join(found[:MAX_VALUES]) + more or "unknown"
+
+    written = {"Report written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
+    if runs.empty:
+        return written
+    first, ended = runs.iloc[0], runs["finished_at"]
+    libraries = [item for text in runs["versions"].unique() for item in json.loads(text).items()]
+    parameters = results.about.parameters.items()
+    return {
+        "Model": f"{first['model']}, version {first['model_version']}",
+        "Parameters": "; ".join(f"{name} {distinct(values)}" for name, values in parameters),
+        "Data": f"{first['data_kind']} ({first['data_name']}), hash {first['data_hash']}",
+        "Libraries": distinct(f"{name} {version}" for name, version in libraries),
+        "Commit": distinct(runs["commit"]),
+        "Devices": distinct(runs["device"]),
+        "Hosts": distinct(runs["host"]),
+        "Compute time": str(timedelta(seconds=round(runs["seconds"].sum()))),
+        "Runs finished": f"{ended.min():%Y-%m-%d %H:%M} to {ended.max():%Y-%m-%d %H:%M} UTC",
+        **written,
+    }

@@ -1,0 +1,85 @@
+"""A search's candidates, as a table and a figure."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from . import plotting
+from .outputs import Outputs
+from .study_folder import About
+
+OUTCOME = ["candidate", "candidate_state", "first_look", "candidate_score", "is_winner"]
+MAX_PANELS = 4
+MAX_CONTESTS_DRAWN = 12
+
+
+def analyse(about: About, candidates: pd.DataFrame, outputs: Outputs) -> None:
+    search = about.search
+    if not search or candidates.empty:
+        return
+    metrics = [search["metric"]] if isinstance(search["metric"], str) else search["metric"]
+    caption = (
+        f"A score is the mean of {' and '.join(metrics)} over {search['seeds']} seeds that the "
+        f"replication does not use; {search['goal']}d. A candidate with a diverged run cannot win. "
+        f"Data: {about.data_kind}."
+    )
+    if search["early_stopping"]:
+        caption += " One whose first look was below the median so far was stopped."
+    names = [name for name in candidates if name not in OUTCOME]
+    looks = ["first_look"] * bool(search["early_stopping"])
+    rows = [["#", *map(str, names), *["first look"] * len(looks), "score", ""]]
+    for own in candidates.to_dict("records"):
+        scores = ["-" if pd.isna(own[key]) else f"{own[key]:.4g}" for key in [*looks, OUTCOME[3]]]
+        state = "winner" if own["is_winner"] else own["candidate_state"]
+        rows.append([str(own["candidate"]), *(str(own[name]) for name in names), *scores, state])
+    outputs.table("Search", rows, caption)
+
+    contests = [str(name) for name in names if name not in about.searched]
+    groups = candidates.groupby(contests) if contests else [((), candidates)]
+    for position, (values, own_candidates) in enumerate(groups):
+        label = ",".join(f"{name}={value}" for name, value in zip(contests, values, strict=True))
+        has_scores = own_candidates[["first_look", "candidate_score"]].notna().any(axis=None)
+        if position < MAX_CONTESTS_DRAWN and has_scores:
+            figure = _draw(own_candidates, search["space"], f"Search {label}".strip())
+            name = f"search_{plotting.file_name(label)}".rstrip("_")
+            plotting.save(figure, outputs, name, [caption])
+
+
+def _draw(candidates: pd.DataFrame, space: dict[str, Any], title: str) -> Figure:
+    names = list(space)[:MAX_PANELS]
+    figure = Figure(figsize=(3.6 + 2.2 * len(names), 3.2), layout="constrained")
+    panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
+    for axes, name in zip(panels, names, strict=True):
+        x = candidates[name].astype(str) if space[name]["choice"] else candidates[name]
+        _draw_panel(axes, x, candidates)
+        axes.set_xlabel(name)
+        if space[name]["log_uniform"]:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
+    panels[0].set_ylabel("Validation score")
+    panels[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.suptitle(title, x=0.01, ha="left")
+    return figure
+
+
+def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> None:
+    state, is_winner = candidates["candidate_state"], candidates["is_winner"]
+    for label, chosen, column, look in (
+        ("stopped (its first look)", state == "stopped", "first_look", {"mfc": "white"}),
+        ("complete", state == "complete", "candidate_score", {}),
+        (
+            "winner",
+            is_winner,
+            "candidate_score",
+            {"c": plotting.COLOURS[2], "marker": "*", "ms": 12},
+        ),
+    ):
+        if chosen.any():
+            style: dict[str, Any] = {"c": plotting.COLOURS[0], "marker": "o", "ms": 5, **look}
+            axes.plot(x[chosen], candidates[column][chosen], ls="", label=label, **style)
+    if (diverged := state == "diverged").any():
+        bottom = axes.get_xaxis_transform()
+        axes.plot(x[diverged], [0.03] * diverged.sum(), "kx", transform=bottom, label="diverged")

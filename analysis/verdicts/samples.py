@@ -1,0 +1,90 @@
+"""Picks out what a claim speaks of, as one value a seed."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import pandas as pd
+
+from ..claims import NOT_PARAMETERS, Claim, Selector, listed
+from ..study_folder import Results
+
+
+class NotTestableError(Exception):
+    """The study lacks what the claim needs."""
+
+
+class Samples:
+    """For one claim in one setting. It remembers what it had to leave out."""
+
+    def __init__(self, results: Results, claim: Claim, setting: Mapping[str, Any]) -> None:
+        self._results, self._claim = results, claim
+        self._base = {"metric": claim.metric, **setting}
+        self.unplanned: dict[str, None] = {}
+        self.diverged: set[str] = set()
+        self.failed: set[str] = set()
+
+    def each(self, selector: Selector | None) -> Iterator[Selector]:
+        """Every combination of the selector's values that the study has."""
+        options = {name: self._planned(name, own) for name, own in (selector or {}).items()}
+        return (dict(zip(options, point, strict=True)) for point in product(*options.values()))
+
+    def planned_values(self, name: str) -> list[Any]:
+        if name == "step":
+            return sorted(self._results.curves.get("step", pd.Series()).unique().tolist())
+        return list(self._results.planned.get(name, ()))
+
+    def values(self, selector: Selector) -> "pd.Series[float]":
+        """By seed."""
+        chosen = self._base | selector
+        runs, metric = self._runs(chosen), chosen["metric"]
+        table = runs
+        if "step" in chosen:
+            curves = self._results.curves
+            table = curves[curves["step"] == chosen["step"]] if "step" in curves else curves
+        is_ok = runs["status"] == "ok"
+        measured = table.set_index("run_id").get(metric, pd.Series(dtype=float))
+        values = runs["run_id"].map(measured).astype(float).where(is_ok)
+        if is_ok.any() and values.isna().all():
+            where = f"at step {chosen['step']}" if "step" in chosen else "as a final metric"
+            raise NotTestableError(f"these runs have no {metric} {where}")
+        if self._claim.diverged_as is not None:
+            values = values.mask(runs["status"] == "diverged", self._claim.diverged_as)
+        by_seed = values.groupby(runs["seed"])
+        cells = 1
+        for name in self._claim.mean_over:
+            cells *= 1 if name in chosen else len(self.planned_values(name))
+        if (by_seed.size() > cells).any():
+            raise NotTestableError("it matches several runs of one seed")
+        return by_seed.mean()[by_seed.count() == cells]
+
+    def items(self, selector: Selector) -> "pd.Series[Any]":
+        """By seed and position among the test items."""
+        chosen, items = self._base | selector, self._results.items
+        runs = self._runs(chosen)
+        if (runs["status"] == "ok").any() and chosen["metric"] not in items:
+            raise NotTestableError(f"items.parquet has no column {chosen['metric']}")
+        own = items[items["run_id"].isin(runs["run_id"])]
+        own = own.assign(position=own.groupby("run_id").cumcount()).set_index(["seed", "position"])
+        return own.reindex(columns=[chosen["metric"]]).iloc[:, 0]
+
+    def _runs(self, chosen: Selector) -> pd.DataFrame:
+        runs = self._results.runs
+        for name, value in chosen.items():
+            if name not in NOT_PARAMETERS and not runs.empty:
+                runs = runs[runs[name] == value]
+        self.diverged.update(runs["run_id"][runs["status"] == "diverged"])
+        self.failed.update(runs["run_id"][runs["status"] == "failed"])
+        return runs
+
+    def _planned(self, name: str, values: Any) -> list[Any]:
+        if name in NOT_PARAMETERS:
+            return listed(values)
+        planned = self.planned_values(name)
+        absent = [own for own in listed(values) if own not in planned]
+        text = f"{name} {', '.join(map(str, absent))}"
+        if len(absent) == len(listed(values)):
+            raise NotTestableError(f"the study has no runs at {text}")
+        if absent:
+            self.unplanned[text] = None
+        return [own for own in listed(values) if own in planned]

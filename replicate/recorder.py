@@ -1,0 +1,71 @@
+"""Takes the workers' results and checkpoints into the ledger and the store."""
+
+import time
+from contextlib import suppress
+
+from safetensors.numpy import save
+
+from replicate.console import warn
+from replicate.ledger import Ledger
+from replicate.outbox import Outbox
+from replicate.record import Record, make_record
+from replicate.store import checkpoint_key, encode_records, weights_key
+from trainables.contract import Arrays
+from trainables.events import Checkpoint, Outcome
+from wordlearn_io.errors import InputError
+
+WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
+# Results wait for company a little longer with every file, so that an hour leaves hundreds.
+FILES_PER_SECOND_OF_WAIT = 100
+MAX_WAIT_SECONDS = 30
+
+
+class Recorder:
+    def __init__(self, ledger: Ledger, outbox: Outbox) -> None:
+        self._ledger, self._outbox = ledger, outbox
+        self.checkpointed = ledger.store.run_ids_in("checkpoints")
+        self._unwritten: list[Record] = []
+        self._files, self._next_write = 0, 0.0
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._outbox.put(checkpoint_key(checkpoint.run_id), checkpoint.content)
+        self.checkpointed.add(checkpoint.run_id)
+
+    def add_outcome(self, outcome: Outcome) -> None:
+        plan, run = self._ledger.plan, self._ledger.runs[outcome.run_id]
+        record = make_record(plan.model, plan.data, run, outcome)
+        self._ledger.add([record])
+        if outcome.result.weights:
+            self._keep_weights(outcome.result.weights, record)
+        self._unwritten.append(record)
+
+    def write_if_due(self) -> None:
+        if time.monotonic() >= self._next_write:
+            self.write()
+        self._outbox.retry()
+
+    def write(self) -> None:
+        if self._unwritten:
+            self._outbox.put(*encode_records(self._unwritten))
+            self._unwritten, self._files = [], self._files + 1
+            wait = min(0.5 + self._files / FILES_PER_SECOND_OF_WAIT, MAX_WAIT_SECONDS)
+            self._next_write = time.monotonic() + wait
+        if not self._outbox:
+            self._drop_finished_checkpoints()
+
+    def _keep_weights(self, weights: Arrays, record: Record) -> None:
+        about = {name: str(getattr(record, name)) for name in WEIGHTS_METADATA}
+        self._outbox.put(weights_key(record.run_id), save(dict(weights), about))
+        self._ledger.with_weights.add(record.run_id)
+        if self._ledger.records[record.run_id].metrics != record.metrics:
+            warn(
+                f"run {record.run_id} was trained again for its weights, and rounding gave other "
+                "scores than the stored ones. The weights file's metadata has its own."
+            )
+
+    def _drop_finished_checkpoints(self) -> None:
+        for run_id in self.checkpointed & self._ledger.runs.keys():
+            if self._ledger.is_stored(self._ledger.runs[run_id]):
+                self.checkpointed.remove(run_id)
+                with suppress(OSError, InputError):  # the next command tries again
+                    self._ledger.store.file(checkpoint_key(run_id)).delete()

@@ -1,0 +1,1 @@
+"""Optuna searches, replayed from the store."""

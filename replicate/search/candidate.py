@@ -1,0 +1,17 @@
+"""One point of a search space, and how it has fared."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trainables.contract import Value
+
+State = Literal["pending", "stopped", "diverged", "complete"]
+
+
+@dataclass
+class Candidate:
+    number: int
+    values: dict[str, Value]
+    state: State = "pending"
+    first_look: float | None = None  # the score that early stopping went by
+    score: float | None = None

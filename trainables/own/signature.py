@@ -1,0 +1,109 @@
+"""What a user's function takes and returns, in a form that a study's folder can keep."""
+
+import ast
+import inspect
+import keyword
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from wordlearn_io.errors import InputError
+
+KINDS = {"bool": bool, "int": int, "float": float, "str": str}
+BOUNDS = ("gt", "ge", "lt", "le")
+
+
+@dataclass(frozen=True)
+class Argument:
+    kind: str | None = None  # one of KINDS
+    is_required: bool = False
+    default: bool | int | float | str | None = None  # None also for what no study can spell
+    choices: list[Any] | None = None
+    bounds: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    arguments: dict[str, Argument]  # but for seed and data
+    takes_any: bool
+    data: Literal["none", "optional", "required"]
+    metrics: list[str] | None  # known if the function returns or yields only dict literals
+
+
+def public_name(argument: str) -> str:
+    """`lambda_` in Python is `lambda` in a study."""
+    return (
+        argument[:-1] if argument.endswith("_") and keyword.iskeyword(argument[:-1]) else argument
+    )
+
+
+def read_signature(function: Callable[..., Any], name: str) -> Signature:
+    found = dict(inspect.signature(function).parameters)
+    named = {
+        key: own
+        for key, own in found.items()
+        if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)
+    }
+    if named.pop("seed", None) is None:
+        raise InputError(f"{name} must take an argument named seed: train(seed, **parameters).")
+    data = named.pop("data", None)
+    scope = getattr(function, "__globals__", {})
+    return Signature(
+        {key: _argument(own, scope) for key, own in named.items()},
+        any(own.kind == own.VAR_KEYWORD for own in found.values()),
+        "none" if data is None else "required" if data.default is data.empty else "optional",
+        _literal_metrics(function),
+    )
+
+
+def _argument(parameter: inspect.Parameter, scope: dict[str, Any]) -> Argument:
+    annotation, bounds = parameter.annotation, {}
+    if isinstance(annotation, str):  # from __future__ import annotations
+        try:
+            annotation = eval(annotation, scope)
+        except NameError:  # imported for type checkers only
+            annotation = None
+    if get_origin(annotation) is Annotated:
+        annotation, *marks = get_args(annotation)
+        marks += [inner for mark in marks for inner in getattr(mark, "metadata", ())]
+        bounds = {key: getattr(mark, key) for mark in marks for key in BOUNDS if hasattr(mark, key)}
+    default = parameter.default if type(parameter.default) in KINDS.values() else None
+    # `x=0` is often a float written briefly, so only an annotation makes an integer.
+    implied = None if type(default) is int else type(default)
+    kind = annotation if annotation in KINDS.values() else implied
+    return Argument(
+        next((name for name, own in KINDS.items() if own is kind), None),
+        parameter.default is parameter.empty,
+        float(default) if kind is float and isinstance(default, int) else default,
+        list(get_args(annotation)) if get_origin(annotation) is Literal else None,
+        bounds,
+    )
+
+
+def _literal_metrics(function: Callable[..., Any]) -> list[str] | None:
+    if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
+        return None
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    except (OSError, SyntaxError, ValueError):
+        return None
+    names = []
+    for value in _results(definition):
+        if not isinstance(value, ast.Dict):
+            return None
+        for key in value.keys:
+            if not (isinstance(key, ast.Constant) and isinstance(key.value, str)):
+                return None
+            names.append(key.value)
+    return list(dict.fromkeys(names)) or None
+
+
+def _results(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.YieldFrom):
+            yield child
+        elif isinstance(child, ast.Return | ast.Yield) and child.value:
+            yield child.value
+        elif not isinstance(child, ast.FunctionDef | ast.Lambda | ast.ClassDef):
+            yield from _results(child)

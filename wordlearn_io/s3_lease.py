@@ -1,0 +1,83 @@
+"""A lock on S3: an object that its holder keeps rewriting.
+
+It only saves work. Two holders at once would compute some runs twice, and corrupt nothing.
+"""
+
+import os
+import platform
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+
+import psutil
+from botocore.exceptions import ClientError
+
+from wordlearn_io.errors import InputError
+from wordlearn_io.s3_client import client, plain_errors, status_of
+
+RENEW_SECONDS = 10
+EXPIRY_SECONDS = 45
+POLL_SECONDS = 2
+
+
+class Lease:
+    def __init__(self, bucket: str, key: str) -> None:
+        self._bucket, self._key = bucket, key
+
+    @contextmanager
+    def hold(self, on_wait: Callable[[], None]) -> Iterator[None]:
+        if not self._take():
+            on_wait()
+            while not self._take():
+                time.sleep(POLL_SECONDS)
+        released = threading.Event()
+        renewer = threading.Thread(target=self._renew, args=(released,), daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            released.set()
+            renewer.join()
+            with suppress(OSError, InputError), plain_errors("delete", self._bucket, self._key):
+                client().delete_object(Bucket=self._bucket, Key=self._key)
+
+    def is_held(self) -> bool:
+        return self._condition_to_take() is None
+
+    def _take(self) -> bool:
+        condition = self._condition_to_take()
+        return condition is not None and self._put(**condition)
+
+    def _condition_to_take(self) -> dict[str, str] | None:
+        with plain_errors("read", self._bucket, self._key):
+            try:
+                found = client().get_object(Bucket=self._bucket, Key=self._key)
+            except client().exceptions.NoSuchKey:
+                return {"IfNoneMatch": "*"}
+            host, _, rest = found["Body"].read().decode(errors="replace").partition(" ")
+        pid = rest.partition(" ")[0]
+        has_died = host == platform.node() and pid.isdigit() and not psutil.pid_exists(int(pid))
+        # By the server's clock, which all drivers share.
+        now = parsedate_to_datetime(found["ResponseMetadata"]["HTTPHeaders"]["date"])
+        has_expired = (now - found["LastModified"]).total_seconds() > EXPIRY_SECONDS
+        return {"IfMatch": found["ETag"]} if has_died or has_expired else None
+
+    def _put(self, **condition: str) -> bool:
+        body = f"{platform.node()} {os.getpid()} {uuid.uuid4()}".encode()
+        with plain_errors("write", self._bucket, self._key):
+            try:
+                client().put_object(Bucket=self._bucket, Key=self._key, Body=body, **condition)
+            except ClientError as error:
+                status, code = status_of(error)
+                if status in (409, 412) or code == "NoSuchKey":  # another driver was quicker
+                    return False
+                raise
+        return True
+
+    def _renew(self, released: threading.Event) -> None:
+        while not released.wait(RENEW_SECONDS):
+            with suppress(OSError, InputError):
+                self._put()
