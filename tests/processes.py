@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from replicate.engine.environment import engine_environment
+
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
@@ -49,11 +51,11 @@ class Driver:
 
 
 @contextmanager
-def start_grid(*arguments):
+def start_grid(*arguments, keep_ray_variables=False):
     # Short, or the product would put Ray's sockets elsewhere.
     with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
         # Whatever keeps Ray quiet around the tests must not hide that the product does so itself.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+        environment = {k: v for k, v in os.environ.items() if keep_ray_variables or k[:4] != "RAY_"}
         with subprocess.Popen(
             [sys.executable, "-m", "replicate.grid", *map(str, arguments)],
             env=environment | {"TMPDIR": temporary},
@@ -65,3 +67,12 @@ def start_grid(*arguments):
                 yield Driver(process, Path(temporary))
             finally:
                 process.kill()
+
+
+@contextmanager
+def quiet_ray_environment():
+    """For a Ray that a test starts itself: on loopback, and asking no cloud who it is."""
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        environment = engine_environment(os.environ, Path(folder), is_private=True)
+        del environment["PYTHONPATH"]
+        yield environment

@@ -109,7 +109,7 @@ def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
     assert "16 stored, 0 to do" in finished.stdout
     assert "starting Ray" not in finished.stdout
     assert "pyarrow" in imported
-    assert not imported & {"ray", "numba", "torch"}
+    assert not imported & {"ray", "numba", "torch", "matplotlib", "optuna"}
 
 
 def test_packs_reuse_workers_that_have_one_thread_and_see_no_gpu(replicate):

@@ -182,6 +182,29 @@ def test_report_rebuilds_a_studys_tables(replicate):
     pd.testing.assert_frame_equal(table(), before)
 
 
+def test_a_finished_study_is_drawn_again_only_if_something_changed(replicate, saved):
+    first = replicate("run", "toy.toml")[1]
+    saved.clear()
+    again = replicate("run", "toy.toml")[1]
+    assert not saved
+    assert again.partition("Final metrics")[2] == first.partition("Final metrics")[2] != ""
+    Path("results/toy/figures/score_final.png").unlink()
+    replicate("run", "toy.toml")
+    assert Path("results/toy/figures/score_final.png").exists()
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"SLURM_JOB_ID": "1", "SLURM_TMPDIR": "."}, {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}],
+)
+def test_a_store_that_would_vanish_with_its_job_is_refused(replicate, monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    status, printed = replicate("run", "toy.toml", "--store", "runtime_resources/results")
+    assert status == 2
+    assert "would vanish" in printed
+
+
 def test_rerun_repeats_a_run_and_notices_a_difference(replicate, monkeypatch):
     replicate("run", "theta_lambda", "--seeds", 1, "--set", "theta=.7", "--set", "lambda=.2")
     run_id = table(study="theta_lambda").run_id.item()

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ def serve(job: Job, receive: Callable[[], Batch], folder: Path, send: Send) -> N
     """Until the driver ends this process."""
     batch = receive()
     if job.hardware:
+        python = shlex.quote(sys.executable)
         ray.init(
             "local",
             num_cpus=job.hardware.cpus,
@@ -30,6 +33,8 @@ def serve(job: Job, receive: Callable[[], Batch], folder: Path, send: Send) -> N
             include_dashboard=False,
             log_to_driver=False,
             _temp_dir=str(folder),
+            # Ray hands this to a shell, where a space in the path would start no worker.
+            runtime_env=None if python == sys.executable else {"py_executable": python},
         )
         hardware, environment = job.hardware, {"HOME": os.environ[REAL_HOME]}
     else:

@@ -133,10 +133,10 @@ class _Relay(tune.Callback):
         self._queue.recover(trial)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        """Tune would wait for ever for nodes that are lost, or taken by others."""
-        if self._job.request.address and not self._running:
+        """Tune would wait for ever for nodes that are lost or taken, or workers that cannot start."""
+        if not self._running:
             request, quiet = self._job.request, SECONDS_BETWEEN_NOTICES
-            self._wait = self._wait or Wait("room for a trial", request, self._send, quiet)
+            self._wait = self._wait or Wait("a worker", request, self._send, quiet)
             try:
                 self._wait.go_on()
             except EngineError as error:

@@ -1,0 +1,82 @@
+"""What the service relies on, asked of both shipped models and of a user's function."""
+
+import json
+import math
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from replicate.experiment import resolve
+from replicate.order import Order
+from replicate.resources import Request
+from tests.corpora import make_corpus
+from trainables.contract import RESERVED, Context
+from trainables.nmf.data.corpus_file import write_corpus
+
+FUNCTION = """
+import random
+def train(seed, size=1):
+    for _ in range(3):
+        yield {"score": size * random.random()}  # it forgets its seed
+"""
+STUDIES = {
+    "nmf": 'data = "speech.parquet"\n[fixed]\nrank = 4\nlambda = 0.4\n[grid]\ntheta = [0, 0.9]',
+    "curiosity": "[fixed]\nepochs = 2\nhidden = 8\nembedding = 8\n[grid]\nlr = [0.01, 0.1]",
+    "own.py:train": "[grid]\nsize = [1, 2]",
+}
+
+
+@pytest.fixture(scope="module", params=STUDIES)
+def experiment(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("contract")
+    Path(folder, "own.py").write_text(FUNCTION)
+    write_corpus(folder / "speech.parquet", make_corpus(train=20, sizes=(9, 7, 5)))
+    study = folder / "study.toml"
+    study.write_text(f'model = "{request.param}"\n{STUDIES[request.param]}')
+    return resolve(Order(str(study), 2, {}, None, "", None, Request()))
+
+
+def train(experiment, runs):
+    return list(experiment.plan.model.train(runs, experiment.data, Context()))
+
+
+@pytest.fixture(scope="module")
+def results(experiment):
+    return train(experiment, experiment.plan.runs)
+
+
+def test_a_result_depends_on_its_run_and_on_no_other(experiment, results):
+    runs = experiment.plan.runs
+    assert train(experiment, runs[::-1]) == results[::-1]
+    assert train(experiment, runs[2:3]) == results[2:3]
+    assert len({json.dumps([own.metrics, own.curve]) for own in results}) == 4
+
+
+def test_asking_for_a_curve_changes_no_metric(experiment, results):
+    (plain,) = train(experiment, [replace(experiment.plan.runs[1], wants_curve=False)])
+    assert (plain.curve, plain.metrics) == (None, results[1].metrics)
+
+
+def test_results_fit_the_tables_and_hold_the_metrics_declared(experiment, results):
+    model, result = experiment.plan.model, results[0]
+    assert all(map(math.isfinite, result.metrics.values()))
+    assert result.curve["step"] == sorted(set(result.curve["step"]))
+    assert len({len(column) for column in result.curve.values()}) == 1
+    assert {*result.metrics, *result.curve, *(result.items or ())} - {"step"} == set(model.metrics)
+    assert not set(model.metrics) & {*RESERVED, *model.list_parameters()}
+
+
+def test_model_runs_and_data_survive_the_way_to_a_worker(experiment, results):
+    plan = experiment.plan
+    model, runs, data = pickle.loads(pickle.dumps((plan.model, plan.runs[:1], experiment.data)))
+    assert list(model.train(runs, data, Context())) == results[:1]
+    assert model.load_data(experiment.data_file)[1].hash == plan.data.hash
+
+
+def test_a_studys_folder_names_the_same_runs(experiment):
+    stored = type(experiment.definition).model_validate_json(
+        experiment.definition.model_dump_json()
+    )
+    assert [run.id for run in stored.plan().runs] == [run.id for run in experiment.plan.runs]

@@ -1,0 +1,223 @@
+"""A user's function as a model."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import replicate as api
+from tests.processes import quiet_ray_environment
+
+pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
+
+
+def write(model, study="", name="my model.py", **others):
+    for path, text in {name: model, **others}.items():
+        Path("lab", path).parent.mkdir(parents=True, exist_ok=True)
+        Path("lab", path).write_text(text, encoding="utf-8")
+    Path("lab/mine.toml").write_text(f'model = "{name}:train"\n{study}', encoding="utf-8")
+
+
+def run(**options):
+    return api.run("lab/mine.toml", **options)
+
+
+def test_ten_lines_get_tables_curves_figures_verdicts_and_a_report(saved):
+    write(
+        "import numpy as np\n"
+        "def train(seed, width, lambda_=0.5, kind='a/b'):\n"
+        "    for epoch in range(3):\n"
+        "        yield {'loss': np.float32(1 / (epoch + width)) + seed / 100}\n",
+        'seeds = 6\n[grid]\nwidth = [1, 2.5, 1.0]\n[[claims]]\nclaim = "Wider is better"\n'
+        'kind = "beats"\nmetric = "loss"\nbetter = "lower"\na = { width = 2.5 }\nb = { width = 1 }',
+    )
+    found = run()
+    assert (
+        found.runs[["width", "lambda", "kind"]].values.tolist()
+        == [[1, 0.5, "a/b"], [2.5, 0.5, "a/b"]] * 6
+    )
+    assert found.runs.loss[0] == pytest.approx(1 / 3)
+    assert found.curves.step.tolist() == [1, 2, 3] * 12
+    assert found.verdicts.verdict.tolist() == ["supported"]
+    assert list(saved["loss_final"].axes[0].lines[0].get_ydata()) == pytest.approx(
+        found.runs.groupby("width").loss.mean().tolist()
+    )
+    assert "loss_curves" in saved
+    assert "Wider is better" in Path(found.folder, "report.html").read_text(encoding="utf-8")
+
+
+def test_an_edit_to_anything_it_imports_or_includes_is_a_new_model_and_no_other_edit_is(no_ray):
+    model = (
+        "from parts import inner\n"
+        "def train(seed):\n"
+        "    import late\n"
+        "    return {'score': inner.X + late.Y + int(open('z.txt').read())}\n"
+    )
+    files = {"parts/inner.py": "from .deep import X", "parts/deep.py": "X = 1", "late.py": "Y = 10"}
+    write(model, 'include = ["*.txt"]', **files, **{"z.txt": "100", "plots.py": "print(1)"})
+    scores = [run().runs.score.item()]
+    for name, text in (("parts/deep.py", "X = 2"), ("late.py", "Y = 20"), ("z.txt", "200")):
+        Path("lab", name).write_text(text)
+        scores.append(run().runs.score.item())
+    assert (scores, len(no_ray)) == ([111, 112, 122, 222], 4)
+
+    Path("lab/plots.py").write_text("print(2)")
+    Path("lab/my model.py").write_text(f"# é\n{model}", encoding="utf-8-sig", newline="\r\n")
+    Path("lab").rename("moved")
+    api.run("moved/mine.toml")
+    assert len(no_ray) == 4
+
+
+def test_a_package_elsewhere_is_part_of_the_model_too(monkeypatch, no_ray):
+    write("", **{"../site/kit/__init__.py": "", "../site/kit/tools.py": "X = 1"})
+    Path("site/kit/net.py").write_text(
+        "from . import tools\ndef train(seed): return {'x': tools.X}"
+    )
+    Path("lab/mine.toml").write_text('model = "kit.net:train"')
+    monkeypatch.syspath_prepend("site")
+    before = run().runs.run_id.item()
+    Path("site/kit/tools.py").write_text("X = 22")
+    assert run().runs.run_id.item() != before
+    for name in [name for name in sys.modules if name.startswith("kit")]:
+        del sys.modules[name]
+
+
+def test_a_file_that_the_hash_would_miss_is_an_error_not_a_stale_result():
+    write("def train(seed): return {'score': int(open('z.txt').read())}", **{"z.txt": "1"})
+    found = run()
+    assert not found.is_complete
+    assert "`include`" in found.runs.error.item()
+
+
+def test_the_data_files_content_is_part_of_a_runs_id(replicate, no_ray):
+    write("def train(seed, data): return {'score': int(data.read_text())}", 'data = "é n.txt"')
+    for text in ("1", "2", "1"):
+        Path("lab/é n.txt").write_text(text)
+        assert run().runs.score.item() == int(text)
+    Path("same.txt").write_text("2")
+    found = run(data="same.txt")
+    assert (found.runs.score.item(), len(no_ray)) == (2, 2)
+    assert replicate("rerun", found.runs.run_id.item(), "--data", "same.txt")[0] == 0
+
+
+def test_values_keep_their_kind_and_one_spelling(replicate, no_ray):
+    write(
+        "def train(seed, word='x', **others): return {'length': len(word)}",
+        '[grid]\nword = ["NA", "null", "007", "\\""]\nn = [2]\nrate = [0.5]\non = [true]',
+    )
+    assert run().runs.word.tolist() == ["NA", "null", "007", '"']
+    same = ["--set", "word=007", "--set", "n=2.0", "--set", "rate=.50", "--set", "on=true"]
+    assert replicate("run", "lab/mine.toml", *same)[0] == 0
+    assert len(no_ray) == 4
+
+
+def test_status_and_report_need_no_code_and_a_non_finite_metric_diverges(replicate):
+    write(
+        "def train(seed):\n    yield {'loss': 1}\n    yield {'loss': 1e999 if seed else 0}",
+        "seeds = 2",
+    )
+    found = run()
+    Path("lab/my model.py").unlink()
+    assert found.runs.status.tolist() == ["ok", "diverged"]
+    assert found.runs.error[1] == "loss is inf at step 2"
+    assert replicate("report")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "study", "cause"),
+    [
+        ("def trian(seed): pass", "", "Did you mean 'trian'?"),
+        ("def train(seed:\n", "", "my model.py, line 1"),
+        ("\nimport nothing_here", "", "(my model.py, line 2): ModuleNotFoundError"),
+        ("def train(x): pass", "", "an argument named seed"),
+        ("def train(seed, rate): pass", "", "needs rate"),
+        ("def train(seed, rate=1): pass", "[fixed]\nrte = 2", "Did you mean 'rate'?"),
+        ("def train(seed, n: int): pass", "[fixed]\nn = 2.5", "n should be a valid integer"),
+        ("def train(seed, n): pass", '[grid]\nn = [1, "a"]', "n mixes"),
+        ("def train(seed, status): pass", "[fixed]\nstatus = 1", "cannot be called status"),
+        ("def train(seed): return {'error': 1}", "", "'final_error'"),
+        ("def train(seed, data): pass", "", "takes data"),
+        ("def train(seed): pass", 'data = "mine.toml"', "no argument named data"),
+        ("def train(seed): pass", 'include = ["*.csv"]', "matches '*.csv'"),
+        (
+            "def train(seed): return {'loss': 1}",
+            '[[claims]]\nclaim = "c"\nkind = "about"\nmetric = "los"\nvalue = 1\nmargin = 1',
+            "Did you mean 'loss'?",
+        ),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(replicate, model, study, cause):
+    write(model, study)
+    status, printed = replicate("run", "lab/mine.toml")
+    assert (status, printed.count("\n")) == (2, 1)
+    assert cause in printed
+    assert not Path("results").exists()
+
+
+def test_a_result_that_is_no_dict_of_numbers_fails_with_the_reason():
+    write("def train(seed): return [0.5, {'label': 'cat'}][seed]", "seeds = 2")
+    first, second = run().runs.error
+    assert "must give a dict of numbers; got 0.5" in first
+    assert "label must be a number; got 'cat'" in second
+
+
+def test_a_class_with_the_fuller_contract_keeps_its_runs_until_its_version_rises(no_ray):
+    text = "from tests.toy_model import ToyModel\nclass train(ToyModel):\n    version = 1\n"
+    for edit in ("", "    unused = 1", "    version = 2"):
+        write(text + edit, "[fixed]\nx = 3")
+        assert run().runs.score.item() == 3
+    assert len(no_ray) == 2
+
+
+def test_init_copies_the_example_and_overwrites_nothing(replicate):
+    assert replicate("init")[0] == 0
+    Path("adaptive_theta.py").write_text("mine")
+    assert replicate("init")[0] == 2
+    assert Path("adaptive_theta.py").read_text() == "mine"
+    assert replicate("init", "theta_lambda_robustness", "new folder")[0] == 0
+    assert (
+        "2800 to do" in replicate("run", "new folder/theta_lambda_robustness.toml", "--dry-run")[1]
+    )
+
+
+def test_the_example_with_a_fixed_gate_is_the_shipped_learner():
+    Path("same.toml").write_text(
+        f'model = "{Path(api.__file__).parents[1]}/search_spaces/adaptive_theta.py:train"\n'
+        '[fixed]\ngate = "fixed"\ntheta = 0.7'
+    )
+    shipped = api.run("theta_lambda", seeds=1, set={"theta": 0.7, "lambda": 0.4})
+    assert api.run("same.toml").runs.accuracy.item() == shipped.runs.accuracy.item()
+
+
+NOTEBOOK = """
+import analysis, ray, replicate
+ray.init("local", num_cpus=2, include_dashboard=False)
+node = ray.get_runtime_context().get_node_id()
+first = replicate.run("mine.toml", seeds=2)
+open("analysis.py", "w").write("X = 22")
+second = replicate.run("mine.toml", seeds=2)
+assert (first.runs.x.tolist(), second.runs.x.tolist()) == ([1, 1], [22, 22])
+assert set(second.runs.node) == {int(node[:8], 16)}
+assert ray.get(ray.remote(lambda: 5).remote()) == 5
+assert analysis.X == 1
+assert replicate.load("results/mine").runs.equals(second.runs)
+"""
+
+
+def test_a_notebook_with_its_own_ray_and_analysis_module_runs_a_study_twice(tmp_path):
+    write(
+        "import analysis, ray\ndef train(seed):\n"
+        "    node = int(ray.get_runtime_context().get_node_id()[:8], 16)\n"
+        "    return {'x': analysis.X, 'node': node}",
+        **{"analysis.py": "X = 1"},
+    )
+    with quiet_ray_environment() as environment:
+        done = subprocess.run(
+            [sys.executable, "-c", NOTEBOOK],
+            cwd="lab",
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
