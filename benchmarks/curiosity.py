@@ -1,10 +1,12 @@
 """One training step of the curiosity agent at the paper's sizes, in float32.
 
-python -m benchmarks.curiosity [--device cuda]
+python -m benchmarks.curiosity
 """
 
+import cProfile
+import pstats
 import time
-from argparse import ArgumentParser
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -20,13 +22,13 @@ from trainables.curiosity.training import on_one_core
 ROUNDS = 9
 VGG_ZEROS = 0.77
 STEP_SIZES = (3, 4)  # the paper's scenes have 3.5 objects on average
-STACK_SIZES = {"cpu": (1, 4), "cuda": (1, 4, 20)}
+PARTS = {"dense products": "bmm", "sparse products": "sparse.py", "Adam": "_fused_adam"}
 
 
-def compare(contenders, device):
+def compare(contenders, device, rounds=ROUNDS):
     """Median milliseconds a step. The contenders take turns, so that noise hits them alike."""
     times = [[] for _ in contenders]
-    for _ in range(ROUNDS + 1):
+    for _ in range(rounds + 1):
         for step, own in zip(contenders, times, strict=True):
             began = time.perf_counter()
             for size in STEP_SIZES * 2:
@@ -65,37 +67,44 @@ def plain_step(scenes, selection, device):
 
 
 def paper_sized_scenes(counts=(800, 150, 150)):
-    """Generated, with as many zeros as VGG-16's features have."""
-    scenes = generate_scenes(counts, n_words=4237, width=4096)
-    least = np.quantile(scenes.features[:1000].astype(np.float32), VGG_ZEROS)
-    scenes.features[scenes.features <= least] = 0
-    return scenes
+    """Generated words, and random features with as many zeros as VGG-16's."""
+    scenes, rng = generate_scenes(counts, n_words=4237, width=1), np.random.default_rng(0)
+    features = np.empty((len(scenes.words), 4096), np.float16)
+    for rows in np.array_split(features, len(features) // 500 + 1):
+        rows[:] = 8 * np.maximum(rng.random(rows.shape, np.float32) - VGG_ZEROS, 0)
+    return replace(scenes, features=features)
 
 
-def main(device):
+def profile(step):
+    """Milliseconds a step by part."""
+    with cProfile.Profile() as profiler:
+        for size in STEP_SIZES * 10:
+            step(size)
+    spent = {entry: own for entry, (_, _, own, _, _) in pstats.Stats(profiler).stats.items()}
+    parts = {
+        name: sum(own for (path, _, function), own in spent.items() if mark in path + function) * 50
+        for name, mark in PARTS.items()
+    }
+    return parts | {"the rest": 50 * sum(spent.values()) - sum(parts.values())}
+
+
+def main():
     scenes = paper_sized_scenes()
     print(f"{'ms a step':<12}{'plain':>8}{'ours':>8}")
     rows = {
-        selection: compare(
-            [plain_step(scenes, selection, device), stacked_step(scenes, selection, 1, device)],
-            device,
+        name: compare(
+            [plain_step(scenes, name, "cpu"), stacked_step(scenes, name, 1, "cpu")], "cpu"
         )
-        for selection in SELECTIONS
+        for name in SELECTIONS
     }
     rows["all four"] = [sum(column) for column in zip(*rows.values(), strict=True)]
     for name, (plain, ours) in rows.items():
         print(f"{name:<12}{plain:8.1f}{ours:8.1f}{plain / ours:7.1f}×")
-
-    sizes = STACK_SIZES[device]
-    for name, data in (("the paper's sizes", scenes), ("generated scenes", generate_scenes())):
-        times = compare([stacked_step(data, "curiosity", size, device) for size in sizes], device)
-        cells = [f"{size}: {ms / size:.2f}" for size, ms in zip(sizes, times, strict=True)]
-        print(f"ms a run and step by stack size, {name}: {', '.join(cells)}")
+    for name in ("random", "curiosity"):
+        parts = profile(stacked_step(scenes, name, 1, "cpu"))
+        print(f"Ours, {name}:", ", ".join(f"{part} {ms:.1f}" for part, ms in parts.items()))
 
 
 if __name__ == "__main__":
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=list(STACK_SIZES), default="cpu")
-    chosen_device = parser.parse_args().device
     with on_one_core():
-        main(chosen_device)
+        main()

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.nmf_numpy import SparseLearner
 from tests.nmf_oracle import DenseLearner, run_protocol
 from trainables.contract import Context, Run
+from trainables.nmf.features import hac_features
 from trainables.nmf.model import NmfModel
 from trainables.nmf.parameters import NmfParameters
 
@@ -42,6 +43,20 @@ def dense_seconds_from_sample(corpus, sizes):
     return decode * decoded + learn * learned
 
 
+def arithmetic_seconds(corpus, sizes):
+    """The run's products with the gathered rows, at this core's rate in a large matrix product."""
+    rows = np.diff(hac_features(corpus, PARAMETERS.lags).counts.starts).mean()
+    decoded = (
+        sizes["n_stimuli"] + 2 * sizes["n_test"]
+    )  # tested after the clean phase, and at the end
+    learned = sizes["n_stimuli"] + sizes["n_clean"]
+    updates = decoded * PARAMETERS.decode_steps + learned * (PARAMETERS.nh + PARAMETERS.nw)
+    square = np.ones((1500, 1500), np.float32)
+    rate = 2 * len(square) ** 3 / min(timed(np.matmul, square, square)[0] for _ in range(5))
+    operations = updates * 4 * rows * PARAMETERS.rank
+    return f"{operations / 1e9:.1f} GFLOP at {rate / 1e9:.0f} GFLOP/s", operations / rate
+
+
 def main():
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--whole-dense", action="store_true", help="run it all: some minutes")
@@ -58,6 +73,7 @@ def main():
         "numba kernel, float32": median(kernel),
         "NumPy, non-zero rows, float32": median(sparse),
     }
+    rows |= [arithmetic_seconds(corpus, result.metrics)]
     if whole_dense:
         seconds, (_, answers) = timed(run_protocol, DenseLearner, PARAMETERS, corpus, 0)
         rows["dense NumPy, float64"] = seconds
@@ -68,7 +84,7 @@ def main():
         name = f"dense NumPy, float64 (from {DENSE_SAMPLE} stimuli)"
         rows[name] = dense_seconds_from_sample(corpus, result.metrics)
     for name, seconds in rows.items():
-        print(f"{name:<42}{seconds:9.3f} s{seconds / median(kernel):9.1f}×")
+        print(f"{name:<42}{seconds:9.3f} s{seconds / median(kernel):9.2f}×")
 
 
 if __name__ == "__main__":

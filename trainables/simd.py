@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_QUAD = ir.VectorType(ir.FloatType(), 4)
 _INDEX = ir.IntType(32)
 
 # A definition takes numba's typing context first and a call does not, which mypy cannot follow.
@@ -71,6 +72,19 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=4)
 
     return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start loading a cache line. An offset past the array's end does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[_INDEX] * 3])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])  # read, keep, data
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic
@@ -145,22 +159,32 @@ def transpose(
             for kind, value in zip(signature.args[:4], args[:4], strict=True)
         )
 
-        def pointer(data: Any, offset: Any) -> Any:
-            return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
+        def pointer(data: Any, offset: Any, kind: Any) -> Any:
+            return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+        def join(first: Any, second: Any) -> Any:
+            return _shuffle(builder, first, second, list(range(2 * first.type.count)))
+
+        def mix(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+            lanes = [quad + lane for quad in range(0, LANES, 4) for lane in pattern]
+            return _shuffle(builder, first, second, lanes)
 
         starts = [builder.load(builder.gep(offsets, [_INDEX(row)])) for row in range(LANES)]
-        rows = [builder.load(pointer(source, builder.add(s, args[2])), align=4) for s in starts]
-        # Interleaving row i with row i + 8, four times over, transposes 16 × 16 values.
-        half = LANES // 2
-        zipped = [lane for i in range(LANES) for lane in (i, i + LANES)]
-        for _ in range(4):
-            rows = [
-                _shuffle(builder, rows[i], rows[i + half], lanes)
-                for i in range(half)
-                for lanes in (zipped[:LANES], zipped[LANES:])
+        # Four columns at a time, with shuffles that stay within 128 bits, which every CPU does fast.
+        for first in range(0, LANES, 4):
+            shift = builder.add(args[2], args[2].type(first))
+            quads = [
+                builder.load(pointer(source, builder.add(start, shift), _QUAD), align=4)
+                for start in starts
             ]
-        for column, value in enumerate(rows):
-            offset = builder.add(args[4], builder.mul(args[5], args[5].type(column)))
-            builder.store(value, pointer(target, offset), align=4)
+            a, b, c, d = (join(join(*quads[i:8:4]), join(*quads[8 + i :: 4])) for i in range(4))
+            columns = [
+                mix(mix(a, b, zipped), mix(c, d, zipped), paired)
+                for zipped in ((0, LANES, 1, LANES + 1), (2, LANES + 2, 3, LANES + 3))
+                for paired in ((0, 1, LANES, LANES + 1), (2, 3, LANES + 2, LANES + 3))
+            ]
+            for column, value in enumerate(columns, first):
+                offset = builder.add(args[4], builder.mul(args[5], args[5].type(column)))
+                builder.store(value, pointer(target, offset, _VECTOR), align=4)
 
     return types.void(source, offsets, types.intp, target, types.intp, types.intp), emit

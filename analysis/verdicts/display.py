@@ -38,9 +38,9 @@ def as_table(verdicts: Sequence[Verdict]) -> pa.Table:
 
 def ours(verdict: Verdict) -> str:
     if verdict.estimate is None:
-        return "no estimate"
+        return f"{verdict.measure}: no estimate"
     interval = "" if verdict.low is None else f" [{verdict.low:.3g}, {verdict.high:.3g}]"
-    return f"{verdict.estimate:.3g}{interval}"
+    return f"{verdict.measure}: {verdict.estimate:.3g}{interval}"
 
 
 def certainty(verdict: Verdict) -> str:
@@ -66,10 +66,9 @@ def for_terminal(verdicts: Sequence[Verdict]) -> str:
             lines += [f"  {claim}", f"      {'; '.join([tally(same), *shared])}"]
         return "\n".join([*lines, "Each setting's verdict is in verdicts.parquet and the report."])
     for own in verdicts:
-        details = [f"ours: {ours(own)}, {certainty(own)}"] if own.measure else []
-        details = [f"paper: {own.published}"] * bool(own.published) + details
         lines.append(f"  {own.verdict:<13} {own.claim}" + f" ({own.setting})" * bool(own.setting))
-        below = ["; ".join(details), own.measure, "; ".join(own.notes)]
+        context = [f"paper: {own.published}"] * bool(own.published) + own.notes
+        below = [own.measure and f"{ours(own)}, {certainty(own)}", "; ".join(context)]
         lines += [" " * 18 + text for text in below if text]
     return "\n".join([*lines, METHOD])
 

@@ -124,7 +124,7 @@ def _decide(cases: Sequence[_Case]) -> None:
         verdict.p = float(case.p_against if leans_against else case.p_for)
         verdict.p_holm = float(holm_against if leans_against else holm_for)
         if len(case.parts) > 1:
-            verdict.measure = f"{shown.measure} (the least favourable of {len(case.parts)})"
+            verdict.measure = f"{shown.measure} (weakest of {len(case.parts)})"
         verdict.notes += filter(None, [shown.finding.remark])
         if case.is_blocked:
             verdict.verdict = "inconclusive"

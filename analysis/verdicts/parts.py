@@ -53,7 +53,7 @@ def _comparisons(claim: Claim, samples: Samples, where: Selector) -> Iterator[Pa
             yield Part(f"share of seeds where {first} beats {second} at p < {level:g}", finding)
         elif claim.kind == "gains_more":
             extra = (gap(a, b, here) - gap(a, b, there)).dropna()
-            measure = f"{first} minus {second}: at {_name(here)} less that at {_name(there)}"
+            measure = f"{first} minus {second}, at {_name(here)} less at {_name(there)}"
             yield Part(measure, _better(extra, sign, 0))
         else:
             against = f", against a margin of {margin:g}" if margin else ""

@@ -133,7 +133,7 @@ class _Relay(tune.Callback):
         self._queue.recover(trial)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        """Tune would wait for ever for nodes that are lost or taken, or workers that cannot start."""
+        """Tune would wait for ever for lost or busy nodes, or workers that cannot start."""
         if not self._running:
             request, quiet = self._job.request, SECONDS_BETWEEN_NOTICES
             self._wait = self._wait or Wait("a worker", request, self._send, quiet)

@@ -24,6 +24,7 @@ from trainables.simd import (
     fma,
     load,
     multiply,
+    prefetch,
     splat,
     store,
     total,
@@ -43,8 +44,11 @@ compiled = njit(cache=True, nogil=True, error_model="numpy")
 class Scratch(NamedTuple):
     tiles: Floats  # tiles × padded rank × TILE: the stimulus's rows of kappa, transposed
     counts: Floats  # the stimulus's counts, padded with zeros to whole tiles
-    offsets: Indices  # where its rows start in `Memory.audio`
-    retained: Floats  # gamma · kappa for those rows, padded rank wide
+    rows: Indices  # its rows of `Memory.audio`
+    offsets: Indices  # where those start
+    retained: Floats  # gamma · kappa for those rows, padded rank wide; only where nw > 1
+    decays: Floats  # what each row keeps since it was last learned
+    ratios: Floats  # each count over its fit
     u: Floats
     partial_sums: Floats  # padded rank × LANES
 
@@ -67,12 +71,16 @@ def _gather(memory: Memory, counts: Counts, utterance: int, scratch: Scratch) ->
     n_padded = -(-n_rows // TILE) * TILE
     for row in range(n_padded):
         # Padding repeats a real row with a count of zero.
-        scratch.offsets[row] = counts.rows[start + min(row, n_rows - 1)] * width
+        scratch.rows[row] = counts.rows[start + min(row, n_rows - 1)]
+        scratch.offsets[row] = scratch.rows[row] * width
         scratch.counts[row] = counts.values[start + row] if row < n_rows else 0.0
     for row in range(0, n_padded, LANES):
         at = row // TILE * TILE * width + row % TILE
         offsets = scratch.offsets[row:]
         for column in range(0, width, LANES):
+            # Rows lie scattered over tens of megabytes, so the next ones are sent for early.
+            for ahead in range(row + LANES, min(row + 2 * LANES, n_padded)):
+                prefetch(memory.audio, scratch.offsets[ahead] + column)
             transpose(memory.audio, offsets, column, scratch.tiles, at + column * TILE, TILE)
     return int(n_rows)
 
@@ -159,21 +167,29 @@ def _update_audio(
         scratch.u[r] = np.maximum(u[r], MIN_FLOAT32)
     added = np.zeros(width, np.float32)
     one, floor = splat(1.0), splat(MIN_FLOAT32)
+    # In three loops, so that no row waits for the memory or the division of the one before.
+    for row in range(n_rows if first_pass else 0):
+        scratch.decays[row] = rule.decay[memory.clock[0] - memory.learned_at[scratch.rows[row]]]
+        memory.learned_at[scratch.rows[row]] = memory.clock[0]
     for row in range(n_rows):
-        at, kept = scratch.offsets[row], row * width
-        if first_pass:
-            decay = splat(rule.decay[memory.clock[0] - memory.learned_at[at // width]])
-            memory.learned_at[at // width] = memory.clock[0]
-            for r in range(0, width, LANES):
-                store(scratch.retained, kept + r, multiply(load(audio, at + r), decay))
-        fit = splat(0.0)
+        at, fit = scratch.offsets[row], splat(0.0)
         for r in range(0, width, LANES):
             fit = fma(load(audio, at + r), load(scratch.u, r), fit)
-        ratio = splat(scratch.counts[row] / total(fit))
+        scratch.ratios[row] = scratch.counts[row] / total(fit)
+    for row in range(n_rows):
+        at, ratio, decay = (
+            scratch.offsets[row],
+            splat(scratch.ratios[row]),
+            splat(scratch.decays[row]),
+        )
         for r in range(0, width, LANES):
-            c = multiply(load(audio, at + r), multiply(load(scratch.u, r), ratio))
+            kappa, kept = load(audio, at + r), row * width + r
+            retained = multiply(kappa, decay) if first_pass else load(scratch.retained, kept)
+            if first_pass and rule.nw > 1:
+                store(scratch.retained, kept, retained)
+            c = multiply(kappa, multiply(load(scratch.u, r), ratio))
             store(added, r, fma(c, one, load(added, r)))
-            store(audio, at + r, at_least(fma(c, one, load(scratch.retained, kept + r)), floor))
+            store(audio, at + r, at_least(fma(c, one, retained), floor))
     return added
 
 

@@ -87,8 +87,11 @@ def _scratch(features: Features, width: int) -> Scratch:
     return Scratch(
         tiles=aligned_zeros(n_tiles, width, TILE),
         counts=aligned_zeros(n_tiles * TILE),
+        rows=np.zeros(n_tiles * TILE, np.intp),
         offsets=np.zeros(n_tiles * TILE, np.intp),
         retained=aligned_zeros(n_tiles * TILE, width),
+        decays=aligned_zeros(n_tiles * TILE),
+        ratios=aligned_zeros(n_tiles * TILE),
         u=aligned_zeros(width),
         partial_sums=aligned_zeros(width, LANES),
     )

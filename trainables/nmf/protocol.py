@@ -61,7 +61,9 @@ def draw_prior(parameters: NmfParameters, rows: int, seed: int) -> Iterator[NDAr
     rng = stream(seed, WEIGHTS)
     for start in range(0, rows, ROWS_PER_DRAW):
         uniform = rng.random((min(ROWS_PER_DRAW, rows - start), parameters.rank), np.float32)
-        yield (uniform + np.float32(0.5)) * np.float32(parameters.k0)
+        uniform += np.float32(0.5)
+        uniform *= np.float32(parameters.k0)
+        yield uniform
 
 
 def pauses_for_tests(run: Run[NmfParameters], lesson: Lesson) -> list[int]:

@@ -1,0 +1,154 @@
+"""Checks a card against the CPU, and then times it. Needs only PyTorch and NumPy.
+
+    python -m benchmarks.gpu
+
+`--device cpu --small` tries the script itself without a card; its times then mean nothing.
+"""
+
+import multiprocessing
+import os
+import time
+from argparse import ArgumentParser
+from dataclasses import replace
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+
+from benchmarks.curiosity import compare, paper_sized_scenes, plain_step, stacked_step
+from tests.corpora import make_corpus
+from tests.nmf_oracle import DenseLearner, run_protocol
+from trainables.contract import Context, Run
+from trainables.curiosity.data.generated import generate_scenes
+from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
+from trainables.curiosity.training import train
+from trainables.nmf.model import NmfModel
+from trainables.nmf.parameters import NmfParameters
+
+PAPERS_SCENES = (22_670, 1000, 1000)
+THETAS = (0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+LAMBDAS = (0, 0.2, 0.4, 0.5)
+
+
+def on(device):
+    context = Context()
+    context.stack_device = device
+    return context
+
+
+def check_against_cpu(device):
+    scenes = generate_scenes((60, 15, 15), n_words=12, width=24)
+    small = CuriosityParameters(lr=0.01, epochs=4, batch_size=8, hidden=16, embedding=10)
+    runs = [
+        Run("", replace(small, selection=own), seed, True) for seed, own in enumerate(SELECTIONS)
+    ]
+    stacked = train(runs, scenes, on(device), stacked=True)
+    for ours, alone in zip(stacked, train(runs, scenes, Context()), strict=True):
+        np.testing.assert_allclose(ours.curve["loss"], alone.curve["loss"], rtol=1e-3)
+
+    corpus = make_corpus(train=20)
+    runs = [Run("", NmfParameters(theta=own, lambda_=0.4, rank=6), 0, False) for own in (0, 0.8)]
+    for run, result in zip(runs, NmfModel().train(runs, corpus, on(device)), strict=True):
+        _, answers = run_protocol(DenseLearner, run.parameters, corpus, run.seed)
+        expected = np.array(corpus.keywords)[answers[max(answers)]]
+        np.testing.assert_equal(result.items["answer"], list(expected))
+    print(f"On {device}, the agent's stack equals lone CPU runs, and the NMF stack its oracle.")
+
+
+def together(work, shares, *arguments):
+    """Seconds until one process for each share has done it, start-up left out."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, context.Pool(len(shares)) as pool:
+        barrier = manager.Barrier(len(shares))
+        return max(pool.starmap(work, [(own, barrier, *arguments) for own in shares], chunksize=1))
+
+
+def timed(barrier, results):
+    barrier.wait()
+    began = time.perf_counter()
+    assert all(result.status == "ok" for result in results())
+    return time.perf_counter() - began
+
+
+def agent_work(runs, barrier, device, counts, stacked):
+    scenes = paper_sized_scenes(counts)
+    torch.ones(1, device=device).sum().item()
+    return timed(barrier, lambda: train(runs, scenes, on(device), stacked))
+
+
+def nmf_work(runs, barrier, device, tokens):
+    corpus = make_corpus(10, tokens, 10, frames=(200, 260), sizes=(150, 150, 100))
+    list(NmfModel().train(runs[:1], corpus, on(device)))
+    size = 64 if device else len(runs)
+    packs = [runs[first : first + size] for first in range(0, len(runs), size)]
+    model = NmfModel()
+    return timed(
+        barrier, lambda: [own for pack in packs for own in model.train(pack, corpus, on(device))]
+    )
+
+
+def split(runs, n_shares):
+    size = -(-len(runs) // n_shares)
+    return [runs[first : first + size] for first in range(0, len(runs), size)]
+
+
+def time_table_1(device, is_small):
+    counts, seeds = ((80, 10, 10), 1) if is_small else (PAPERS_SCENES, 20)
+    runs = [
+        Run("", CuriosityParameters(selection=own, epochs=1), seed, False)
+        for seed in range(seeds)
+        for own in SELECTIONS
+    ]
+    print("Table 1's 80 runs, scaled up from one epoch with its two evaluations")
+    scenes = paper_sized_scenes((80, 10, 10))
+    plain = compare(
+        [plain_step(scenes, own, device) for own in SELECTIONS], device, 1 if is_small else 5
+    )
+    rows = {"per-scene transcription (steps only)": sum(plain) / 1000 * counts[0] / 40 * seeds}
+    for processes in (1,) if is_small else (1, 2, 4):
+        shares = split(runs, processes)
+        rows[f"stacked, {processes} processes"] = together(agent_work, shares, device, counts, True)
+    if not is_small:
+        rows["unstacked, 8 processes"] = 10 * together(
+            agent_work, split(runs[:8], 8), device, counts, False
+        )
+    for name, seconds in rows.items():
+        print(f"  {name:<40}{40 * seconds:10.0f} s{seconds / min(rows.values()):8.1f}×")
+    sizes = (1,) if is_small else (1, 4, 20, 64)
+    times = compare([stacked_step(scenes, "curiosity", own, device) for own in sizes], device, 3)
+    print(
+        "  ms a run and step by stack size:",
+        {n: round(ms / n, 3) for n, ms in zip(sizes, times, strict=True)},
+    )
+
+
+def time_theta_lambda(device, is_small):
+    seeds, tokens = (1, 5) if is_small else (20, 49)
+    runs = [
+        Run("", NmfParameters(theta=theta, lambda_=level), seed, False)
+        for seed in range(seeds)
+        for level in LAMBDAS[: 1 if is_small else None]
+        for theta in THETAS[: 2 if is_small else None]
+    ]
+    print("The θ×λ study's runs, without curves, on made-up speech of the usual size")
+    rows = {
+        f"stacked, {own} processes": together(nmf_work, split(runs, own), device, tokens)
+        for own in ((1,) if is_small else (1, 4))
+    }
+    if find_spec("numba"):
+        cores = 1 if is_small else len(os.sched_getaffinity(0))
+        rows[f"the kernel, {cores} cores"] = together(nmf_work, split(runs, cores), None, tokens)
+    for name, seconds in rows.items():
+        print(f"  {name:<40}{seconds:10.1f} s{seconds / min(rows.values()):8.1f}×")
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--small", action="store_true")
+    options = parser.parse_args()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.exit(2, "PyTorch finds no CUDA card.\n")
+    check_against_cpu(options.device)
+    time_table_1(options.device, options.small)
+    time_theta_lambda(options.device, options.small)
