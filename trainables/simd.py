@@ -170,7 +170,7 @@ def transpose(
             return _shuffle(builder, first, second, lanes)
 
         starts = [builder.load(builder.gep(offsets, [_INDEX(row)])) for row in range(LANES)]
-        # Four columns at a time, with shuffles that stay within 128 bits, which every CPU does fast.
+        # Four columns at a time, with shuffles that stay within 128 bits, as those are fast.
         for first in range(0, LANES, 4):
             shift = builder.add(args[2], args[2].type(first))
             quads = [
