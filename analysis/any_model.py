@@ -16,6 +16,7 @@ from .study_folder import Results
 
 MAX_METRICS = 6
 MAX_SERIES = 12
+DASHES = ("-", "--", ":", "-.")
 MAX_ROWS = 500
 MAX_POINTS_OF_A_CURVE = 500
 WHOLE = "all runs"  # the one condition of a study without axes
@@ -100,11 +101,15 @@ def _draw_curves(curves: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[
     axes = figure.subplots()
     groups = list(curves.dropna(subset=metric).groupby(list(by)))
     shown = groups[:: -(-len(groups) // MAX_SERIES)]
-    for (values, own), colour in zip(shown, plotting.series_colours(len(shown)), strict=True):
+    firsts, lasts = (list(dict.fromkeys(key[place] for key, _ in shown)) for place in (0, -1))
+    colours = plotting.series_colours(len(firsts))
+    for values, own in shown:
+        colour = colours[firsts.index(values[0])]
+        dashes = DASHES[lasts.index(values[-1]) % len(DASHES) if by[1:] else 0]
         summary = mean_over_seeds(own, ["step"], metric)
         label = ", ".join(f"{name} = {value}" for name, value in zip(by, values, strict=True))
         thinned = summary.iloc[:: -(-len(summary) // MAX_POINTS_OF_A_CURVE)]
-        plotting.draw_band(axes, thinned, "step", colour, label=label)
+        plotting.draw_band(axes, thinned, "step", colour, label=label, ls=dashes)
     axes.set(title=f"{metric} by step", xlabel="step", ylabel=metric)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if by != [WHOLE]:

@@ -82,8 +82,16 @@ class Claim(BaseModel):
                 raise ValueError(f"the list for {empty[0]} is empty.")
             if any(type(step) not in (int, float) for step in listed(selector.get("step", []))):
                 raise ValueError(f"step takes numbers; got {selector['step']!r}.")
-        if self.b is not None and (self.a or {}) == self.b:
-            raise ValueError("a and b are the same.")
+        a, b = self.a or {}, self.b
+        if b is not None and a.keys() == b.keys():
+            shared = (any(own in listed(b[name]) for own in listed(a[name])) for name in a)
+            if all(shared):
+                raise ValueError("a and b select the same runs, in whole or in part.")
+        selected = {name for own in self.selectors.values() for name in own}
+        if both := set(self.mean_over) & {*selected, *NOT_PARAMETERS, self.over}:
+            raise ValueError(
+                f"mean_over takes whole axes that the claim selects no value of, not {min(both)}."
+            )
         for first, second in (("a", "b"), ("here", "there")):
             if second in self.selectors:
                 one, other = self.selectors.get(first, {}), self.selectors[second]

@@ -52,8 +52,10 @@ def _judge(results: Results, outputs: Outputs) -> list[Verdict]:
         tested = [own for own in verdicts if own.verdict != "not testable"]
         shared = [note for note in tested[0].notes if all(note in own.notes for own in tested)]
         notes = [f"Seeds: {max(own.n for own in verdicts)}.", display.METHOD.partition(" Int")[0]]
+        if any(own.is_partial for own in verdicts):
+            notes.append("* Judged on those of its values that this study has.")
         plotting.save(
-            figure, outputs, "claims", [*notes, *(f"{own.capitalize()}." for own in shared)]
+            figure, outputs, "claims", [*notes, *(f"{own[0].upper()}{own[1:]}." for own in shared)]
         )
     return verdicts
 

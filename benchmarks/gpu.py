@@ -92,19 +92,25 @@ def split(runs, n_shares):
     return [runs[first : first + size] for first in range(0, len(runs), size)]
 
 
+def best_stacked(rows):
+    return min(seconds for name, seconds in rows.items() if name.startswith("stacked"))
+
+
 def time_table_1(device, is_small):
-    counts, seeds = ((80, 10, 10), 1) if is_small else (PAPERS_SCENES, 20)
+    counts, seeds, epochs = ((80, 10, 10), 1, 1) if is_small else (PAPERS_SCENES, 20, 4)
     runs = [
-        Run("", CuriosityParameters(selection=own, epochs=1), seed, False)
+        Run("", CuriosityParameters(selection=own, epochs=epochs), seed, False)
         for seed in range(seeds)
         for own in SELECTIONS
     ]
-    print("Table 1's 80 runs, scaled up from one epoch with its two evaluations")
+    print(f"Table 1's runs, scaled to 40 epochs from {epochs}; ratios are to the fastest stacks")
     scenes = paper_sized_scenes((80, 10, 10))
     plain = compare(
         [plain_step(scenes, own, device) for own in SELECTIONS], device, 1 if is_small else 5
     )
-    rows = {"per-scene transcription (steps only)": sum(plain) / 1000 * counts[0] / 40 * seeds}
+    rows = {
+        "per-scene transcription (steps only)": sum(plain) / 1000 * counts[0] / 40 * seeds * epochs
+    }
     for processes in (1,) if is_small else (1, 2, 4):
         shares = split(runs, processes)
         rows[f"stacked, {processes} processes"] = together(agent_work, shares, device, counts, True)
@@ -113,7 +119,7 @@ def time_table_1(device, is_small):
             agent_work, split(runs[:8], 8), device, counts, False
         )
     for name, seconds in rows.items():
-        print(f"  {name:<40}{40 * seconds:10.0f} s{seconds / min(rows.values()):8.1f}×")
+        print(f"  {name:<40}{40 / epochs * seconds:10.0f} s{seconds / best_stacked(rows):8.1f}×")
     sizes = (1,) if is_small else (1, 4, 20, 64)
     times = compare([stacked_step(scenes, "curiosity", own, device) for own in sizes], device, 3)
     print(
@@ -139,7 +145,7 @@ def time_theta_lambda(device, is_small):
         cores = 1 if is_small else len(os.sched_getaffinity(0))
         rows[f"the kernel, {cores} cores"] = together(nmf_work, split(runs, cores), None, tokens)
     for name, seconds in rows.items():
-        print(f"  {name:<40}{seconds:10.1f} s{seconds / min(rows.values()):8.1f}×")
+        print(f"  {name:<40}{seconds:10.1f} s{seconds / best_stacked(rows):8.1f}×")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The θ×λ study on two cores, as a whole process: ours, plain Ray Tune, and Optuna's grid.
 
 The peers call the same learner and draw no figures. Tune's defaults start a process for each trial,
-so that row runs one seed and is scaled up.
+so that row is extrapolated from 2 and 12 runs.
 
 python -m benchmarks.peers [SEEDS]
 """
@@ -68,13 +68,17 @@ def optuna_worker(space):
             {name: trial.suggest_categorical(name, own) for name, own in space.items()}
         )["accuracy"]
     )
+    return len(study.trials)
 
 
 def peer(name, seeds):
     space = {**STUDY["grid"], "seed": list(range(seeds))}
+    if name == "default":
+        space |= {"theta": [0.8], "lambda": [0.2, 0.5]}
     if name == "optuna":
         with ProcessPoolExecutor(2) as pool:
-            list(pool.map(optuna_worker, [space, space]))
+            trials = max(pool.map(optuna_worker, [space, space]))
+        assert trials <= 44 * seeds + 2, f"Optuna repeated runs: {trials} trials"
     else:
         plain_tune(space, reuse_actors=name == "reused")
 
@@ -104,13 +108,14 @@ def main(seeds):
         f"{ours.seconds - span:.1f} s before and after)",
         flush=True,
     )
-    for title, name, own_seeds in (
-        ("Optuna's grid sampler, two processes", "optuna", seeds),
-        ("Tune, a trial a run, actors reused", "reused", seeds),
-        (f"Tune's defaults (one seed, times {seeds})", "default", 1),
-    ):
-        seconds = time_peer(name, own_seeds) * seeds / own_seeds
-        print(f"{title:<44}{seconds:7.1f} s{seconds / ours.seconds:7.2f}×", flush=True)
+    few, more = (time_peer("default", own) for own in (1, 6))
+    rows = {
+        "Optuna's grid sampler, two processes": time_peer("optuna", seeds),
+        "Tune, a trial a run, actors reused": time_peer("reused", seeds),
+        "Tune's defaults (extrapolated)": few + (more - few) * (len(runs) - 2) / 10,
+    }
+    for title, seconds in rows.items():
+        print(f"{title:<44}{seconds:7.1f} s{seconds / ours.seconds:7.2f}×")
 
 
 if __name__ == "__main__":

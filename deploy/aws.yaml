@@ -18,7 +18,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge          # 16 GB: the driver loads the data set
-      ImageId: &image ami-00000000000000000  # change: Ubuntu 24.04 with NVIDIA's driver
+      ImageId: &image ami-00000000000000000  # change: Ubuntu 24.04 with an NVIDIA driver for CUDA 13
       # Without a profile, Ray makes one with full access to EC2 and S3.
       IamInstanceProfile: {Name: wordlearn-head}
       MetadataOptions: &metadata {HttpTokens: required}

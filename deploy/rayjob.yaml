@@ -6,7 +6,7 @@ metadata:
   name: wordlearn
 spec:
   entrypoint: >-
-    replicate run curiosity_seeds --store s3://BUCKET/results
+    replicate run curiosity_seeds --data s3://BUCKET/scenes.parquet --store s3://BUCKET/results
     --gpus-per-trial 0.25 --wait-for-nodes 900
   backoffLimit: 2  # a retry computes only what the store lacks
   shutdownAfterJobFinishes: true

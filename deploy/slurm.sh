@@ -2,7 +2,7 @@
 # One study on a SLURM allocation. The arguments are those of `replicate run`. With the project's
 # environment active, and on a disk that all nodes share:
 #
-#   sbatch --nodes=4 --gpus-per-node=1 deploy/slurm.sh curiosity_seeds --store "$HOME/results"
+#   sbatch --nodes=4 --gpus-per-node=1 deploy/slurm.sh curiosity_seeds --data scenes.parquet
 #
 #SBATCH --job-name=wordlearn
 #SBATCH --ntasks-per-node=1

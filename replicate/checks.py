@@ -5,6 +5,7 @@ from typing import Any
 
 from replicate.analysis import claims
 from replicate.parameters import ParameterRules
+from replicate.plan import Plan
 from replicate.search.schema import Search
 from replicate.study import Study
 from trainables.contract import Model
@@ -17,7 +18,7 @@ def check_study(study: Study, model: Model[Any, Any]) -> Study:
     if model.metrics is not None:
         check_metrics(study, model, model.metrics)
     if study.search:
-        _check_search(study.search, model, rules)
+        _check_search(study.search, study, model, rules)
     checked = []
     for claim in study.claims:
         try:
@@ -39,9 +40,11 @@ def _named_metrics(study: Study) -> Iterator[str]:
         yield from claim.metrics
 
 
-def _check_search(search: Search, model: Model[Any, Any], rules: ParameterRules) -> None:
+def _check_search(
+    search: Search, study: Study, model: Model[Any, Any], rules: ParameterRules
+) -> None:
     for metric in search.metrics:
-        if not model.may_guide_search(metric):
+        if metric == "seconds" or not model.may_guide_search(metric):
             allowed = [own for own in model.metrics or () if model.may_guide_search(own)]
             raise InputError(
                 f"a search is scored on validation data alone, and {metric} is not such a score. "
@@ -52,14 +55,18 @@ def _check_search(search: Search, model: Model[Any, Any], rules: ParameterRules)
         if rules.listed[name].kind is int and (dimension.uniform or dimension.log_uniform):
             raise InputError(f"{name} is a whole number: search it with integer = [LOW, HIGH].")
     cheaper = rules.all_canonical(search.early_stopping.fixed if search.early_stopping else {})
-    if shared := cheaper.keys() & search.space:
-        raise InputError(f"{min(shared)} is in both [search.space] and [search.early_stopping].")
+    if shared := cheaper.keys() & {*search.space, *study.grid}:
+        raise InputError(
+            f"[search.early_stopping] cannot fix {min(shared)}, which the study varies."
+        )
 
 
 def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -> claims.Claim:
     def canonical(name: str, values: Any) -> Any:
         listed = values if isinstance(values, list) else [values]
-        if name == "variant" and (unknown := [own for own in listed if own not in study.variants]):
+        if name == "variant" and (
+            unknown := [own for own in listed if own not in list(study.variants)]
+        ):
             raise unknown_name("variant", str(unknown[0]), study.variants)
         return (
             values if name in ("variant", *claims.NOT_PARAMETERS) else rules.distinct(name, values)
@@ -73,3 +80,13 @@ def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -
         if name not in (*rules.listed, "variant", "step"):
             raise unknown_name("parameter", name, rules.listed)
     return claim.model_copy(update=changes)
+
+
+def unplanned_values(plan: Plan) -> Iterator[str]:
+    """In a study file as written, these are probably slips."""
+    for claim in plan.study.claims:
+        for selector in claim.selectors.values():
+            for name in selector.keys() - {"variant", *claims.NOT_PARAMETERS}:
+                planned = {condition.values.get(name) for condition in plan.conditions}
+                if not planned & set(selector[name]):
+                    yield f"the claim {claim.claim!r} needs runs at {name} {selector[name]}."

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
 
 from replicate.checks import check_metrics
@@ -14,12 +13,11 @@ from replicate.experiment import Experiment
 from replicate.ledger import Ledger
 from replicate.outbox import Outbox
 from replicate.progress import StudyProgress
-from replicate.publish import write_tables
+from replicate.publish import prepare_tables
 from replicate.recorder import Recorder
 from replicate.report import describe_failure
 from replicate.view import View
 from trainables.events import Checkpoint, Event, Notice, Outcome
-from wordlearn_io.errors import InputError
 
 FAILURES_BEFORE_STOP = 8
 FAILURES_SHOWN = 20
@@ -95,14 +93,15 @@ class Computation:
         self._failed += 1
         if self._failed <= FAILURES_SHOWN:
             run = self._ledger.runs[outcome.run_id]
-            out.print(describe_failure(self._ledger.plan, run, outcome.result.error), style="red")
+            line = describe_failure(self._ledger.plan, run, outcome.result.error, outcome.host)
+            out.print(line, style="red")
         if self._failed == 1:
             out.print(outcome.result.error, style="dim")
 
     def _write_tables_if_due(self) -> None:
-        if (began := time.monotonic()) >= self._next_tables and not self._outbox:
-            with suppress(OSError, InputError):  # they are written again at the end
-                write_tables(self._view, self._experiment.definition, self._ledger)
+        if (began := time.monotonic()) >= self._next_tables and self._outbox.is_empty:
+            definition = self._experiment.definition
+            self._outbox.attempt(prepare_tables(self._view, definition, self._ledger))
             pause = (time.monotonic() - began) / TABLES_SHARE_OF_TIME
             self._next_tables = time.monotonic() + max(SECONDS_BETWEEN_TABLES, pause)
 

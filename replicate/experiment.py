@@ -57,6 +57,8 @@ def resolve(order: Order) -> Experiment:
         named = place(study.data)
         location = str(path.parent / named.path if isinstance(named, LocalPlace) else named)
     data, info, data_file = load_data(model, location)
+    if own_model and study.data_kind and order.data is None:
+        info = replace(info, kind=study.data_kind)
     definition = Definition(
         study=study,
         data=info,

@@ -1,11 +1,18 @@
-"""Writes to the store, and keeps on this machine whatever the store cannot take right now."""
+"""Writes to the store, and keeps on this machine whatever the store has not taken yet.
+
+What is bound for S3 goes to disk first, and is sent by a thread. So a server that hangs neither
+stalls the study nor holds up an interrupt.
+"""
 
 import hashlib
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from platformdirs import user_state_path
 
@@ -13,8 +20,10 @@ from replicate.console import out, warn
 from replicate.store import Store
 from wordlearn_io.errors import InputError
 from wordlearn_io.files import write_whole
+from wordlearn_io.places import LocalPlace
 
 RETRY_SECONDS = 2
+POLL_SECONDS = 0.02
 
 T = TypeVar("T")
 
@@ -23,58 +32,80 @@ class StoreOutageError(OSError):
     """The store stayed unwritable for longer than the user would wait."""
 
 
+@dataclass(eq=False)
+class _Parcel:
+    content: bytes | None = None  # in memory only if this machine's disk is full too
+
+
+def unsent_folder(store: Store) -> Path:
+    name = hashlib.sha256(str(store.root.absolute()).encode()).hexdigest()[:16]
+    return user_state_path("wordlearn-replicate") / "unsent" / name
+
+
+def unsent_keys(store: Store) -> list[str]:
+    folder = unsent_folder(store)
+    files = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+    return [path.relative_to(folder).as_posix() for path in files]
+
+
 class Outbox:
     def __init__(self, store: Store, patience_seconds: float) -> None:
-        self._store, self._patience = store, patience_seconds
-        name = hashlib.sha256(str(store.root.absolute()).encode()).hexdigest()[:16]
-        self._folder = user_state_path("wordlearn-replicate") / "unsent" / name
-        # In memory only if this machine's disk is full too.
-        self._unsent: dict[str, Path | bytes] = {
-            path.relative_to(self._folder).as_posix(): path
-            for path in sorted(self._folder.rglob("[!.]*"))
-            if path.is_file()
-        }
+        self._store, self._patience, self._folder = store, patience_seconds, unsent_folder(store)
+        self._is_local = isinstance(store.root, LocalPlace)
+        self._unsent = {key: _Parcel() for key in unsent_keys(store)}
+        self._chores: deque[Callable[[], None]] = deque()
+        self._lock, self._closed = threading.Lock(), threading.Event()
         self._down_since: float | None = None
-        self._next_try, self._cause = 0.0, ""
+        self._cause = ""
 
-    def __len__(self) -> int:
-        return len(self._unsent)
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._send_until_closed, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._unsent and not self._chores
 
     def put(self, key: str, content: bytes) -> None:
-        if not self._unsent and self._try(key, content):
+        if self._is_local and not self._unsent and self._try(key, content):
             return
-        self._unsent[key] = content
-        with suppress(OSError):
-            write_whole(self._folder / key, content)
-            self._unsent[key] = self._folder / key
+        with self._lock:
+            try:
+                write_whole(self._folder / key, content)
+                self._unsent[key] = _Parcel()
+            except OSError:
+                self._unsent[key] = _Parcel(content)
 
-    def retry(self) -> None:
-        """Send what waits, if it is time to; raise once the outage has lasted too long."""
-        if not self._unsent or time.monotonic() < self._next_try:
-            return
-        for key, kept in list(self._unsent.items()):
-            with suppress(FileNotFoundError):  # another command has sent it
-                if not self._try(key, kept if isinstance(kept, bytes) else kept.read_bytes()):
-                    if time.monotonic() - (self._down_since or 0) >= self._patience:
-                        raise StoreOutageError(self.describe_unsent())
-                    return
-            del self._unsent[key]
-            (self._folder / key).unlink(missing_ok=True)
-        if self._down_since:
-            out.print("The store is back, and has every finished run.")
-            self._down_since = None
+    def attempt(self, chore: Callable[[], None]) -> None:
+        """Once all before it is sent. For what may fail, as a later command does it again."""
+        if self._is_local and self.is_empty:
+            with suppress(OSError):
+                chore()
+        else:
+            self._chores.append(chore)
 
-    def settle(self) -> None:
-        while self._unsent:
-            time.sleep(max(self._next_try - time.monotonic(), 0))
-            self.retry()
+    def check_patience(self) -> None:
+        since = self._down_since
+        if since is not None and self._unsent and time.monotonic() - since >= self._patience:
+            raise StoreOutageError(self.describe_unsent())
 
-    def patiently(self, write: Callable[[], T]) -> T:
-        """For what can be rebuilt from the store, and so needs no keeping."""
+    def settle(self, seconds: float = float("inf")) -> bool:
+        """Wait until all is sent, and say whether it was."""
+        deadline = time.monotonic() + seconds
+        while not self.is_empty and time.monotonic() < deadline:
+            self.check_patience()
+            time.sleep(POLL_SECONDS)
+        return not self._unsent
+
+    def patiently(self, action: Callable[[], T]) -> T:
+        """For reading, and for writing what can be rebuilt from the store."""
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                return write()
+                return action()
             except OSError as error:
                 if not isinstance(error, ConnectionError) or time.monotonic() >= deadline:
                     raise StoreOutageError(
@@ -84,22 +115,55 @@ class Outbox:
                 time.sleep(RETRY_SECONDS)
 
     def describe_unsent(self) -> str:
-        message = f"{self._cause} "
-        if any(isinstance(kept, Path) for kept in self._unsent.values()):
+        in_memory = [own.content is not None for own in list(self._unsent.values())]
+        message = f"{self._cause or 'the store has not answered.'} "
+        if not all(in_memory):
             message += f"Finished runs that the store lacks are kept in {self._folder}. "
-        if any(isinstance(kept, bytes) for kept in self._unsent.values()):
+        if any(in_memory):
             message += "The latest could not be kept on this machine, and will be computed again. "
         return message + "Once the store takes writes, run the same command on this machine."
 
+    def _send_until_closed(self) -> None:
+        pause = 0.0
+        while not self._closed.wait(pause):
+            pause = 0
+            if self._unsent:
+                pause = 0 if self._send_oldest() else RETRY_SECONDS
+            elif self._chores:
+                with suppress(OSError, InputError):
+                    self._chores[0]()
+                self._chores.popleft()
+            else:
+                pause = POLL_SECONDS
+
+    def _send_oldest(self) -> bool:
+        with self._lock:
+            key, parcel = next(iter(self._unsent.items()))
+        # No file means that another command has sent it.
+        content = parcel.content or LocalPlace(self._folder / key).read()
+        if content and not self._try(key, content):
+            return False
+        with self._lock:
+            if self._unsent[key] is parcel:  # and not a newer checkpoint
+                with suppress(OSError):
+                    (self._folder / key).unlink()
+                if self._down_since is not None and len(self._unsent) == 1:
+                    out.print("The store is back, and has every finished run.")
+                del self._unsent[key]
+            self._down_since = self._down_since if self._unsent else None
+        return True
+
     def _try(self, key: str, content: bytes) -> bool:
+        began = time.monotonic()
         try:
             self._store.file(key).write(content)
-        except (OSError, InputError) as error:  # such as credentials that have expired
+        except Exception as error:  # whatever it is, the results must not go with it
             reason = getattr(error, "strerror", None)
             self._cause = f"cannot write to {self._store.root}: {reason}." if reason else str(error)
-            self._next_try = time.monotonic() + RETRY_SECONDS
             if self._down_since is None:
-                self._down_since = time.monotonic()
                 warn(f"{self._cause} Keeping results here, and retrying for {self._patience:g} s.")
+                self._down_since = began
             return False
+        if self._down_since is not None:
+            self._down_since = time.monotonic()  # progress renews the patience
         return True

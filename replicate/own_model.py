@@ -65,12 +65,26 @@ def _included(study: Study, folder: Path) -> list[str]:
     for pattern in study.include:
         if not pattern or Path(pattern).is_absolute() or ".." in Path(pattern).parts:
             raise InputError(f"include names files within the model's folder; got {pattern!r}.")
-        matches = [own for path in folder.glob(pattern) for own in [path, *path.glob("**/[!.]*")]]
-        files = [path for path in matches if path.is_file() and "__pycache__" not in path.parts]
+        try:
+            matches = [
+                own for path in folder.glob(pattern) for own in [path, *path.glob("**/[!.]*")]
+            ]
+        except (ValueError, IndexError):
+            raise InputError(f"include: {pattern!r} is no pattern like '**/*.csv'.") from None
+        files = [path for path in matches if path.is_file() and not _is_ours(path, folder, study)]
         if not files:
             raise InputError(f"include: no file in {folder} matches {pattern!r}.")
         names |= {path.relative_to(folder).as_posix() for path in files}
     return sorted(names)
+
+
+def _is_ours(path: Path, folder: Path, study: Study) -> bool:
+    """Results, caches and study files change while the model stays the same."""
+    within = [folder / own for own in path.relative_to(folder).parents]
+    is_output = any(
+        own.name in ("__pycache__", "_store") or (own / "study.json").exists() for own in within
+    )
+    return is_output or (path.suffix == ".toml" and study.model.encode() in path.read_bytes())
 
 
 def _probe(*question: Any) -> tuple[Code, Signature | None]:

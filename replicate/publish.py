@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,16 +15,22 @@ from trainables.fingerprint import source_hash
 SUMMARY = ".summary.json"
 
 
-def write_tables(view: View, definition: Definition, ledger: Ledger) -> None:
+def prepare_tables(view: View, definition: Definition, ledger: Ledger) -> Callable[[], None]:
+    """Build the tables now, and return what writes them."""
     from replicate.tables import build_tables
     from trainables.parquet import encode_table
 
-    (view.folder / SUMMARY).delete()
-    header, tables = _header(view, definition, ledger), build_tables(ledger)
-    for name, table in tables.items():
-        (view.folder / f"{name}.parquet").write(bytes(encode_table(table, header)))
-    for name in {"search_runs", "candidates"} - tables.keys():
-        (view.folder / f"{name}.parquet").delete()
+    header = _header(view, definition, ledger)
+    files = {name: bytes(encode_table(own, header)) for name, own in build_tables(ledger).items()}
+
+    def write() -> None:
+        (view.folder / SUMMARY).delete()
+        for name, content in files.items():
+            (view.folder / f"{name}.parquet").write(content)
+        for name in {"search_runs", "candidates"} - files.keys():
+            (view.folder / f"{name}.parquet").delete()
+
+    return write
 
 
 def withdraw_outputs(view: View) -> None:
@@ -36,7 +43,7 @@ def publish(view: View, definition: Definition, ledger: Ledger) -> str:
     """Return what to show in the terminal."""
     from replicate.analysis import pipeline
 
-    write_tables(view, definition, ledger)
+    prepare_tables(view, definition, ledger)()
     text = pipeline.analyse(view.folder)
     files = ["runs.parquet", "curves.parquet", "items.parquet", *outputs.earlier(view.folder)]
     summary = {"stamp": _stamp(definition, ledger), "text": text, "files": files}
@@ -85,7 +92,7 @@ def _header(view: View, definition: Definition, ledger: Ledger) -> dict[str, Any
         "claims": [claim.model_dump() for claim in study.claims],
         "data_kind": plan.data.kind,
         "evidence": model.evidence(plan.data),
-        "verdict_caveat": model.verdict_caveat,
+        "verdict_caveat": "; ".join(filter(None, [model.verdict_caveat, study.caveat.rstrip(".")])),
         "departures": list(model.departures),
         "command": definition.command,
         "study_file": definition.study_file,

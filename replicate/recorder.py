@@ -1,7 +1,6 @@
 """Takes the workers' results and checkpoints into the ledger and the store."""
 
 import time
-from contextlib import suppress
 
 from safetensors.numpy import save
 
@@ -12,7 +11,6 @@ from replicate.record import Record, make_record
 from replicate.store import checkpoint_key, encode_records, weights_key
 from trainables.contract import Arrays
 from trainables.events import Checkpoint, Outcome
-from wordlearn_io.errors import InputError
 
 WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
 # Results wait for company a little longer with every file, so that an hour leaves hundreds.
@@ -42,7 +40,7 @@ class Recorder:
     def write_if_due(self) -> None:
         if time.monotonic() >= self._next_write:
             self.write()
-        self._outbox.retry()
+        self._outbox.check_patience()
 
     def write(self) -> None:
         if self._unwritten:
@@ -50,8 +48,7 @@ class Recorder:
             self._unwritten, self._files = [], self._files + 1
             wait = min(0.5 + self._files / FILES_PER_SECOND_OF_WAIT, MAX_WAIT_SECONDS)
             self._next_write = time.monotonic() + wait
-        if not self._outbox:
-            self._drop_finished_checkpoints()
+        self._drop_finished_checkpoints()
 
     def _keep_weights(self, weights: Arrays, record: Record) -> None:
         about = {name: str(getattr(record, name)) for name in WEIGHTS_METADATA}
@@ -64,8 +61,7 @@ class Recorder:
             )
 
     def _drop_finished_checkpoints(self) -> None:
-        for run_id in self.checkpointed & self._ledger.runs.keys():
-            if self._ledger.is_stored(self._ledger.runs[run_id]):
+        for run_id in list(self.checkpointed):
+            if (run := self._ledger.runs.get(run_id)) and self._ledger.is_stored(run):
                 self.checkpointed.remove(run_id)
-                with suppress(OSError, InputError):  # the next command tries again
-                    self._ledger.store.file(checkpoint_key(run_id)).delete()
+                self._outbox.attempt(self._ledger.store.file(checkpoint_key(run_id)).delete)

@@ -1,10 +1,12 @@
 """`replicate status` and `replicate report`."""
 
+import platform
 from collections.abc import Callable
 from typing import Any
 
 from replicate.console import out, warn
 from replicate.ledger import Ledger
+from replicate.outbox import unsent_keys
 from replicate.plan import Plan
 from replicate.publish import publish
 from replicate.store import Store
@@ -24,12 +26,11 @@ def for_each_study(location: str, name: str | None, show: Show) -> bool:
         try:
             definition = view.definition()
             assert definition
-            plan = definition.plan()
+            ledger = Ledger(definition.plan(), store)
         except InputError as error:
             warn(f"skipping {view.name}: {error}")
             complete = False
             continue
-        ledger = Ledger(plan, store)
         show(view, definition, ledger)
         complete &= ledger.is_complete()
     return complete
@@ -59,15 +60,20 @@ def show_status(view: View, definition: Definition, ledger: Ledger) -> None:
     if ledger.exploration and not ledger.exploration.is_over:
         state += ", and the search will plan more"
     out.print(f"{view.name}: {state}; {plan.model.name} on {plan.data.kind} ({plan.data.name})")
+    if left and any(key.startswith("runs/") for key in unsent_keys(ledger.store)):
+        out.print("  More finished runs wait on this machine. Running the study delivers them.")
     if ledger.lacks_winner():
         out.print("  The search has no winner, as its candidates diverged. Change the space.")
     for run, record in failed[:FAILURES_LISTED]:
-        out.print(f"  {describe_failure(plan, run, record.error)}")
+        out.print(f"  {describe_failure(plan, run, record.error, record.host)}")
     if failed:
         table = "runs" if plan.conditions else "search_runs"
         out.print(f"  Tracebacks are in {table}.parquet, column error. The same command retries.")
+        if not plan.conditions:
+            out.print("  If a candidate always fails, narrow the space or have it return NaN.")
 
 
-def describe_failure(plan: Plan, run: Run[Any], error: str | None) -> str:
+def describe_failure(plan: Plan, run: Run[Any], error: str | None, host: str) -> str:
     last_line = (error or "").strip().rpartition("\n")[2]
-    return f"Run {run.id} failed ({plan.label(run)}): {last_line}"
+    where = f" on {host}" if host and host != platform.node() else ""
+    return f"Run {run.id} failed{where} ({plan.label(run)}): {last_line}"

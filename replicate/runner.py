@@ -3,18 +3,21 @@
 import shlex
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
 
+from replicate.checks import unplanned_values
 from replicate.computing import Computation, check_stored_metrics
-from replicate.console import err, out
+from replicate.console import err, out, warn
 from replicate.durability import check_outlives_job
 from replicate.engine.client import Engine, check_reachable
 from replicate.engine.messages import EngineError, Job
 from replicate.experiment import Experiment, resolve
 from replicate.ledger import Ledger
 from replicate.order import Order
-from replicate.outbox import Outbox
+from replicate.outbox import Outbox, unsent_folder
 from replicate.plan import count_runs
-from replicate.publish import publish, published_text, withdraw_outputs, write_tables
+from replicate.publish import prepare_tables, publish, published_text, withdraw_outputs
 from replicate.recorder import Recorder
 from replicate.report import show_results
 from replicate.resources import local_hardware
@@ -22,6 +25,8 @@ from replicate.scheduling import make_schedule
 from replicate.store import Store
 from replicate.view import Definition, View, list_views
 from wordlearn_io.errors import InputError
+
+SECONDS_TO_SEND_ON_INTERRUPT = 3
 
 
 def run_study(order: Order) -> bool:
@@ -31,7 +36,9 @@ def run_study(order: Order) -> bool:
     view, definition = View(store, order.folder_name), experiment.definition
     before = view.definition()
     _introduce(experiment, view)
-    ledger, outbox = Ledger(experiment.plan, store), Outbox(store, order.wait_for_store)
+    for slip in () if order.values else unplanned_values(experiment.plan):
+        warn(slip)
+    ledger = Ledger(experiment.plan, store)
     check_stored_metrics(ledger)
     _show_counts(ledger)
     job = _make_job(experiment, ledger, order)
@@ -49,14 +56,20 @@ def run_study(order: Order) -> bool:
             store.create()
             held.enter_context(view.exclusive())
             withdraw_outputs(view)
+            definition.started_at = datetime.now(UTC)
             view.define(definition)
         except OSError as error:
-            reason = f"cannot write to the store {store.root}: {error.strerror}."
-            raise InputError(reason if error.strerror else str(error)) from error
+            if not error.strerror:  # S3's, which says it all
+                raise
+            raise InputError(
+                f"cannot write to the store {store.root}: {error.strerror}."
+            ) from error
+        outbox = held.enter_context(Outbox(store, order.wait_for_store))
         outbox.settle()
         if job:
-            _wait_for_overlapping_studies(view, definition, ledger)
-            expected, ledger = len(ledger.to_do()), Ledger(experiment.plan, store)
+            outbox.patiently(partial(_wait_for_overlapping_studies, view, definition, ledger))
+            expected = len(ledger.to_do())
+            ledger = outbox.patiently(partial(Ledger, experiment.plan, store))
             if len(ledger.to_do()) != expected:
                 _show_counts(ledger)
         _finish(experiment, view, ledger, outbox, job)
@@ -66,31 +79,41 @@ def run_study(order: Order) -> bool:
 def _finish(
     experiment: Experiment, view: View, ledger: Ledger, outbox: Outbox, job: Job | None
 ) -> None:
-    definition, recorder = experiment.definition, Recorder(ledger, outbox)
+    definition = experiment.definition
+    recorder = outbox.patiently(partial(Recorder, ledger, outbox))
     try:
-        try:
+        with ExitStack() as running:
             if job and ledger.to_do():
-                with Engine(job) as engine:
-                    Computation(experiment, view, ledger, recorder, outbox).run(engine)
-        except EngineError as error:
-            err.print(f"error: {error}", style="red")
-        finally:
+                engine = running.enter_context(Engine(job))
+                running.callback(recorder.write)  # before the engine, which takes a second to stop
+                Computation(experiment, view, ledger, recorder, outbox).run(engine)
             recorder.write()
+            outbox.settle()
+    except EngineError as error:
+        err.print(f"error: {error}", style="red")
         outbox.settle()
-    except KeyboardInterrupt:
-        if outbox:
-            out.print(f"Interrupted; {outbox.describe_unsent()}")
-            raise
-        with suppress(OSError):
-            write_tables(view, definition, ledger)
-        out.print(
-            f"Interrupted with {len(ledger.runs) - len(ledger.to_do())} of {len(ledger.runs)} runs "
-            "stored. The same command finishes the study. For figures of the runs so far: "
-            + shlex.join(["replicate", "report", view.name, "--store", str(ledger.store.root)])
-        )
+    except InputError:
+        outbox.settle()
         raise
-    text = outbox.patiently(lambda: publish(view, definition, ledger))
+    except KeyboardInterrupt:
+        _sum_up_interruption(view, definition, ledger, outbox)
+        raise
+    text = outbox.patiently(partial(publish, view, definition, ledger))
     show_results(view, definition, ledger, text)
+
+
+def _sum_up_interruption(
+    view: View, definition: Definition, ledger: Ledger, outbox: Outbox
+) -> None:
+    outbox.attempt(prepare_tables(view, definition, ledger))
+    if not outbox.settle(SECONDS_TO_SEND_ON_INTERRUPT):
+        out.print(f"Interrupted; {outbox.describe_unsent()}")
+        return
+    out.print(
+        f"Interrupted with {len(ledger.runs) - len(ledger.to_do())} of {len(ledger.runs)} runs "
+        "stored. The same command finishes the study. For a report of the runs so far: "
+        + shlex.join(["replicate", "report", view.name, "--store", str(ledger.store.root)])
+    )
 
 
 def _introduce(experiment: Experiment, view: View) -> None:
@@ -136,7 +159,7 @@ def _make_job(experiment: Experiment, ledger: Ledger, order: Order) -> Job | Non
         plan.data.hash,
         request,
         hardware,
-        str(ledger.store.root.absolute()),
+        [str(unsent_folder(ledger.store)), str(ledger.store.file("").absolute())],
         order.checkpoint_seconds,
     )
 

@@ -26,6 +26,8 @@ class Study(BaseModel):
     model: str
     description: str = ""
     data: str | None = None
+    data_kind: str | None = None  # what results call an own model's data, unless --data replaces it
+    caveat: str = ""  # shown beside every result
     include: list[str] = []  # files that travel with a user's model
     seeds: int = Field(default=1, ge=1)
     fixed: dict[str, Any] = {}

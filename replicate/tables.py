@@ -46,8 +46,12 @@ def _run_tables(
     if plan.study.variants:
         parameters["variant"] = pa.array([own.variant for _, own in present], pa.string())
     distinct = {id(condition): condition.parameters for _, condition in present}
-    caveats = {key: plan.model.caveat(own, plan.data) for key, own in distinct.items()}
-    keys = pa.table(stored("run_id", "seed") | parameters | stored("data_kind"))
+    caveats = {
+        key: f"{plan.model.caveat(own, plan.data)} {plan.study.caveat}".strip()
+        for key, own in distinct.items()
+    }
+    kind = {"data_kind": pa.array([plan.data.kind] * len(records), pa.string())}
+    keys = pa.table(stored("run_id", "seed") | parameters | kind)
     curves = [ledger.records[run.id].curve if run.wants_curve else None for run, _ in present]
     return {
         "curves": _unnest(keys, curves),
@@ -58,6 +62,7 @@ def _run_tables(
             | _columns([json.loads(record.metrics) for record in records])
             | {"caveat": pa.array([caveats[id(own)] for _, own in present], pa.string())}
             | stored(*PROVENANCE)
+            | kind
         ),
     }
 

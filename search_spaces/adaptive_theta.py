@@ -6,6 +6,7 @@ taken lately. A learner that cannot tell words apart yet has a low threshold, an
 """
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,6 +20,7 @@ from trainables.nmf.protocol import draw_lesson
 
 Share = Annotated[float, Interval(ge=0, le=1)]
 TEST_EVERY = 150
+read_once = cache(read_corpus)  # a process trains many runs
 
 
 def train(
@@ -30,7 +32,7 @@ def train(
     clean_per_keyword: int = 4,
     data: Path = BUILT_IN,
 ) -> Iterator[dict[str, float]]:
-    corpus = read_corpus(data)
+    corpus = read_once(data)
     parameters = NmfParameters(lambda_=lambda_, clean_per_keyword=clean_per_keyword)
     lesson, learner = draw_lesson(parameters, corpus, seed), Learner(parameters, corpus, seed)
     learner.present(lesson.clean, corpus.targets[lesson.clean], theta=0)

@@ -12,6 +12,13 @@ from tests.processes import quiet_ray_environment
 pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
 
 
+@pytest.fixture(autouse=True)
+def keep_our_analysis(monkeypatch):
+    """Without Ray, a model with its own analysis/ is imported into this process."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "analysis"]:
+        monkeypatch.setitem(sys.modules, name, sys.modules[name])
+
+
 def write(model, study="", name="my model.py", **others):
     for path, text in {name: model, **others}.items():
         Path("lab", path).parent.mkdir(parents=True, exist_ok=True)
@@ -83,6 +90,35 @@ def test_a_package_elsewhere_is_part_of_the_model_too(monkeypatch, no_ray):
         del sys.modules[name]
 
 
+@pytest.mark.parametrize("indent", ["", "    "], ids=["on import", "in a run"])
+def test_code_reached_through_sys_path_is_refused(replicate, monkeypatch, indent):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "far", raising=False)
+    reach = f"{indent}import sys; sys.path.append({str(Path('far').absolute())!r}); import far\n"
+    parts = [reach, "def train(seed):\n"]
+    write(
+        "".join(parts[::-1] if indent else parts) + "    return {'x': 1}", **{"../far/far.py": ""}
+    )
+    status, printed = replicate("run", "lab/mine.toml")
+    assert status
+    assert "by changing sys.path" in printed
+
+
+def test_include_hashes_all_that_it_matches_but_results_and_the_study(no_ray):
+    files = {"code/a.b.py": "1", "analysis/helper.py": "X = 1"}
+    write("def train(seed): return {'x': 1}", 'include = ["*"]', **files)
+    for edit in ("mine.toml", "mine.toml", "code/a.b.py"):
+        with Path("lab", edit).open("a") as file:
+            file.write("\n")
+        run(store="lab/results")
+    assert len(no_ray) == 2
+
+
+def test_an_overflow_is_a_divergence():
+    write("def train(seed): return {'loss': 1e200 ** 2}")
+    assert run().runs.status.item() == "diverged"
+
+
 def test_a_file_that_the_hash_would_miss_is_an_error_not_a_stale_result():
     write("def train(seed): return {'score': int(open('z.txt').read())}", **{"z.txt": "1"})
     found = run()
@@ -140,6 +176,9 @@ def test_status_and_report_need_no_code_and_a_non_finite_metric_diverges(replica
         ("def train(seed, data): pass", "", "takes data"),
         ("def train(seed): pass", 'data = "mine.toml"', "no argument named data"),
         ("def train(seed): pass", 'include = ["*.csv"]', "matches '*.csv'"),
+        ("def train(seed): pass", 'include = ["**.csv"]', "is no pattern"),
+        ("def train(seed, x: float | None = None): pass", '[fixed]\nx = "a"', "a valid number"),
+        ("from analysis import helper\n1 / helper.X", "", "line 2): ZeroDivisionError"),
         (
             "def train(seed): return {'loss': 1}",
             '[[claims]]\nclaim = "c"\nkind = "about"\nmetric = "los"\nvalue = 1\nmargin = 1',
@@ -148,7 +187,7 @@ def test_status_and_report_need_no_code_and_a_non_finite_metric_diverges(replica
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(replicate, model, study, cause):
-    write(model, study)
+    write(model, study, **{"analysis/helper.py": "X = 0"})
     status, printed = replicate("run", "lab/mine.toml")
     assert (status, printed.count("\n")) == (2, 1)
     assert cause in printed

@@ -120,6 +120,26 @@ def test_a_false_claim_is_supported_at_most_about_5_percent_of_the_time(shape):
         assert np.mean([test(a, b).p_for < 0.05 for a, b in pairs]) < 0.075, name
 
 
+def test_the_documented_error_rate_when_only_one_side_collapses():
+    rng = np.random.default_rng(2)
+    gaps = NOISES["collapsing"](rng, (2000, 20)) + 0.8 - rng.normal(size=(2000, 20))
+    rate = np.mean([statistics.mean_within(own, lower=0).p_for < 0.05 for own in gaps])
+    assert rate == pytest.approx(0.12, abs=0.02)
+
+
+@pytest.mark.parametrize("status", ["ok", "failed"])
+def test_runs_without_a_score_block_a_verdict(status):
+    results = results_of(noise(2) + np.array([[1], [0]]), claim("beats", **A_AND_B))
+    results.runs.loc[:7, ["score", "status"]] = np.nan, status
+    (found,) = judge(results)
+    assert (found.verdict, found.n) == ("inconclusive", 12)
+    assert any(note.endswith("left out: 8") for note in found.notes)
+
+
+def test_tiny_values_are_not_taken_for_equal():
+    assert verdict((noise(2) + np.array([[2], [1]])) * 1e-20, "beats", **A_AND_B).p < 1e-9
+
+
 def test_a_flat_curve_is_rarely_found_to_peak_anywhere_or_not_to(monkeypatch):
     monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels calls it for each correction
     peak = claim("peaks", over="x", at=1)
@@ -208,9 +228,9 @@ def test_the_shipped_claims_on_the_authors_own_runs(real_data):
 
     assert found["Curiosity beats random in comprehension"].verdict == "supported"
     assert found["Curiosity beats random in production"].verdict == "inconclusive"
-    assert found["Curiosity beats random in production"].seeds_needed > 80
+    assert found["Curiosity beats random in production"].seeds_needed > 60
     assert found["Novelty is at chance in comprehension"].verdict == "supported"
-    assert found["Curiosity reaches about .66 in comprehension"].verdict == "supported"
+    assert [own.verdict for name, own in found.items() if "reaches" in name] == ["supported"] * 8
     assert found["Its agreement with plasticity grows"].verdict == "not testable"
     first = results.about.claims[0]
     assert next(judge_parts(first, Samples(results, first, {}))).finding.n == 20
@@ -228,6 +248,7 @@ CLAIM = 'model = "nmf"\n[[claims]]\nclaim = "c"\nmetric = "accuracy"\n'
         ('kind = "beats"\na = { theta = 1 }\nb = {}', "name theta in both a and b"),
         ('kind = "beats"\na = { thta = 1 }\nb = { thta = 0 }', "Did you mean 'theta'?"),
         ('kind = "beats"\na = {}\nb = { metric = "chanse" }', "Did you mean 'chance'?"),
+        ('kind = "beats"\na = { theta = [0, 1] }\nb = { theta = 1 }', "select the same runs"),
         ('kind = "peaks"\nover = "teta"\nat = 1', "Did you mean 'theta'?"),
         ('kind = "peaks"\nover = "theta"\nat = 1\nwindow = [0, 0.5]', "outside the window"),
     ],

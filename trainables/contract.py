@@ -1,6 +1,7 @@
 """What the service asks of a model. Importing a model's entry here must stay cheap."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
@@ -157,7 +158,7 @@ class Model(ABC, Generic[P, D]):
 
     def may_guide_search(self, metric: str) -> bool:
         """False for what is measured on test data."""
-        return "test" not in metric.lower().split("_")
+        return not re.search(r"(?<![A-Za-z])(test|TEST)(?![a-z])|Test(?![a-z])", metric)
 
     def estimate_seconds(self, run: Run[P], data: D) -> float | None:
         """A rough cost on one core, for packing and the time left. Measured times correct it."""

@@ -3,9 +3,12 @@
 import os
 import pickle
 import platform
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import chdir
 from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -50,13 +53,25 @@ class PackTrainable(tune.Trainable):
         os.environ.update(worker.environment)
         self.reset_config(config)
         self._worker = worker
+        self._scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="wordlearn-")
         self._mismatches = differences(worker.fingerprint, fingerprint(worker.libraries))
         if worker.code and not worker.code.is_intact_here():
             self._mismatches.append(f"its copy of {' or '.join(worker.code.watched)} differs")
-        if not self._mismatches:
-            self._device = gpu.claim(worker.gpu_share)
-            self._model, self._data = pickle.loads(worker.model), ray.get(worker.data)
-            threadpool_limits(1)
+        if self._mismatches:
+            return
+        self._device = gpu.claim(worker.gpu_share)
+        try:
+            if worker.code:
+                with chdir(worker.code.install()):
+                    worker.code.load()
+        except ImportError as error:  # or this node would fail every run, and the fastest
+            self._mismatches.append(f"it cannot import the model ({error})")
+            return
+        self._model, self._data = pickle.loads(worker.model), ray.get(worker.data)
+        threadpool_limits(1)
+
+    def cleanup(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._assignment: Assignment | None = new_config["assignment"]

@@ -1,5 +1,6 @@
 """boto3's client, with one line for each way in which it fails. No message holds a credential."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -30,8 +31,17 @@ def client() -> Any:
         retries={"mode": "standard", "total_max_attempts": 2},
         max_pool_connections=CONNECTIONS,
     )
+    session = boto3.Session()
     try:
-        return boto3.Session().client("s3", config=config)
+        keys = session.get_credentials()
+    except (ValueError, RuntimeError):
+        raise InputError("the AWS profile's source of credentials gave no usable answer.") from None
+    if keys and keys.method == "env" and re.search(r"\s", f"{keys.access_key}{keys.secret_key}"):
+        raise InputError("an AWS key in the environment has a space or a line end in it.")
+    try:
+        return session.client("s3", config=config)
+    except exceptions.BotoCoreError:
+        raise
     except ValueError:
         raise InputError("the S3 endpoint is not a URL such as https://HOST:PORT.") from None
 
@@ -67,5 +77,5 @@ def plain_errors(action: str, bucket: str, key: str) -> Iterator[None]:
             raise InputError(f"{what}: there is no such object.") from None
         kind = ConnectionError if status >= 500 or status == 429 else InputError
         raise kind(f"{what}: the server answers {status} {code}.") from None
-    except exceptions.BotoCoreError as error:
+    except (exceptions.BotoCoreError, RuntimeError) as error:  # the latter for expired credentials
         raise InputError(f"{what}: {' '.join(str(error).split())}") from None

@@ -21,28 +21,27 @@ from wordlearn_io.s3_client import client, plain_errors, status_of
 RENEW_SECONDS = 10
 EXPIRY_SECONDS = 45
 POLL_SECONDS = 2
+SECONDS_TO_RELEASE = 2
 
 
 class Lease:
     def __init__(self, bucket: str, key: str) -> None:
-        self._bucket, self._key = bucket, key
+        self._bucket, self._key, self._etag = bucket, key, ""
 
     @contextmanager
     def hold(self, on_wait: Callable[[], None]) -> Iterator[None]:
         if not self._take():
             on_wait()
-            while not self._take():
+            while not self._take_despite_outages():
                 time.sleep(POLL_SECONDS)
         released = threading.Event()
-        renewer = threading.Thread(target=self._renew, args=(released,), daemon=True)
-        renewer.start()
+        keeper = threading.Thread(target=self._keep, args=(released,), daemon=True)
+        keeper.start()
         try:
             yield
         finally:
             released.set()
-            renewer.join()
-            with suppress(OSError, InputError), plain_errors("delete", self._bucket, self._key):
-                client().delete_object(Bucket=self._bucket, Key=self._key)
+            keeper.join(SECONDS_TO_RELEASE)  # otherwise it expires
 
     def is_held(self) -> bool:
         return self._condition_to_take() is None
@@ -50,6 +49,11 @@ class Lease:
     def _take(self) -> bool:
         condition = self._condition_to_take()
         return condition is not None and self._put(**condition)
+
+    def _take_despite_outages(self) -> bool:
+        with suppress(ConnectionError):
+            return self._take()
+        return False
 
     def _condition_to_take(self) -> dict[str, str] | None:
         with plain_errors("read", self._bucket, self._key):
@@ -69,7 +73,8 @@ class Lease:
         body = f"{platform.node()} {os.getpid()} {uuid.uuid4()}".encode()
         with plain_errors("write", self._bucket, self._key):
             try:
-                client().put_object(Bucket=self._bucket, Key=self._key, Body=body, **condition)
+                address = {"Bucket": self._bucket, "Key": self._key}
+                self._etag = client().put_object(**address, Body=body, **condition)["ETag"]
             except ClientError as error:
                 status, code = status_of(error)
                 if status in (409, 412) or code == "NoSuchKey":  # another driver was quicker
@@ -77,7 +82,11 @@ class Lease:
                 raise
         return True
 
-    def _renew(self, released: threading.Event) -> None:
+    def _keep(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS):
             with suppress(OSError, InputError):
-                self._put()
+                if not (self._put(IfMatch=self._etag) or self._take()):
+                    return  # it expired, and is another's now
+        with suppress(OSError, InputError), plain_errors("delete", self._bucket, self._key):
+            if client().head_object(Bucket=self._bucket, Key=self._key)["ETag"] == self._etag:
+                client().delete_object(Bucket=self._bucket, Key=self._key)

@@ -98,7 +98,8 @@ def draw_settings(verdicts: Sequence[Verdict]) -> Figure | None:
     for y, row in enumerate(kinds):
         for x, kind in enumerate(row):
             axes.text(x + 0.5, y + 0.5, LOOKS[kind][0], ha="center", va="center", size=11)
-    labels = [textwrap.fill(claim, 58) for claim in claims]
+    partial = {own.claim for own in verdicts if own.is_partial}
+    labels = [textwrap.fill(claim + " *" * (claim in partial), 58) for claim in claims]
     axes.set_yticks([y + 0.5 for y in range(len(claims))], labels, size=8)
     positions = [x + 0.5 for x in range(len(settings))]
     axes.set_xticks(positions, settings, rotation=40, ha="left", rotation_mode="anchor", size=8)

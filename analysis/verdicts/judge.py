@@ -32,6 +32,7 @@ class Verdict:
     seeds_needed: int | None = None
     diverged: int = 0
     failed: int = 0
+    is_partial: bool = False  # the study has only some of the values that the claim names
     notes: list[str] = field(default_factory=list)
 
 
@@ -39,7 +40,7 @@ class Verdict:
 class _Case:
     verdict: Verdict
     parts: Sequence[Part]
-    is_blocked: bool  # by diverged runs, whose absence could decide it
+    remedy: str  # if runs without a score block it, as their absence could decide it
 
     @property
     def p_for(self) -> float:
@@ -68,7 +69,7 @@ def judge(results: Results) -> list[Verdict]:
 
 
 def _settings(claim: Claim, results: Results) -> Iterator[dict[str, Any]]:
-    free = [name for name in results.varying if name not in claim.named]
+    free = [name for name in results.varying if name == "metric" or name not in claim.named]
     for point in product(*(results.planned[name] for name in free)):
         yield dict(zip(free, point, strict=True))
 
@@ -100,10 +101,14 @@ def _examine(
         "provisional: the study is unfinished": not about.is_complete,
         f"without {' and '.join(samples.unplanned)}, which the study lacks": samples.unplanned,
         f"diverged runs {counted}: {verdict.diverged}": verdict.diverged,
+        f"runs without this value {counted}: {len(samples.lacking)}": samples.lacking,
         f"failed runs left out: {verdict.failed}": verdict.failed,
     }
     verdict.notes += [note for note, applies in notes.items() if applies]
-    return _Case(verdict, parts, is_blocked=bool(verdict.diverged) and claim.diverged_as is None)
+    verdict.is_partial = bool(samples.unplanned)
+    is_unscored = (samples.diverged or samples.lacking) and claim.diverged_as is None
+    remedy = "retry them" if verdict.failed else "give the claim a diverged_as" * bool(is_unscored)
+    return _Case(verdict, parts, remedy)
 
 
 def _decide(cases: Sequence[_Case]) -> None:
@@ -126,9 +131,9 @@ def _decide(cases: Sequence[_Case]) -> None:
         if len(case.parts) > 1:
             verdict.measure = f"{shown.measure} (weakest of {len(case.parts)})"
         verdict.notes += filter(None, [shown.finding.remark])
-        if case.is_blocked:
+        if case.remedy:
             verdict.verdict = "inconclusive"
-            verdict.notes.append("their absence could decide it: give the claim a diverged_as")
+            verdict.notes.append(f"their absence could decide it: {case.remedy}")
         elif verdict.p_holm < ALPHA:
             verdict.verdict = "contradicted" if leans_against else "supported"
         else:

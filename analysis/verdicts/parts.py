@@ -71,12 +71,15 @@ def _peak(claim: Claim, samples: Samples, where: Selector) -> Iterator[Part]:
     if inside == points:
         raise NotTestableError(f"the study has no {axis} outside {low:g} to {high:g}")
     values = {point: samples.values(where | {axis: point}) for point in points}
+    means = pd.Series({point: sign * own.mean() for point, own in values.items()}).dropna()
+    best = f"the best mean is at {axis} {means.idxmax():g}" if len(means) else ""
     for outside in (point for point in points if point not in inside):
         findings = {
             point: _better((values[point] - values[outside]).dropna(), sign, 0) for point in inside
         }
         finding = replace(
             findings[claim.at],
+            remark="; ".join(filter(None, [findings[claim.at].remark, best])),
             p_against=max(own.p_against for own in findings.values()),
             effect_against=min(own.effect_against for own in findings.values()),
         )

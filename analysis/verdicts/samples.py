@@ -1,5 +1,6 @@
 """Picks out what a claim speaks of, as one value a seed."""
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
@@ -19,9 +20,10 @@ class Samples:
 
     def __init__(self, results: Results, claim: Claim, setting: Mapping[str, Any]) -> None:
         self._results, self._claim = results, claim
-        self._base = {"metric": claim.metric, **setting}
+        self._base, self._setting = {"metric": claim.metric}, setting
         self.unplanned: dict[str, None] = {}
         self.diverged: set[str] = set()
+        self.lacking: set[str] = set()  # finished, but without the value
         self.failed: set[str] = set()
 
     def each(self, selector: Selector | None) -> Iterator[Selector]:
@@ -48,12 +50,13 @@ class Samples:
         if is_ok.any() and values.isna().all():
             where = f"at step {chosen['step']}" if "step" in chosen else "as a final metric"
             raise NotTestableError(f"these runs have no {metric} {where}")
+        self.lacking.update(runs["run_id"][is_ok & values.isna()])
         if self._claim.diverged_as is not None:
-            values = values.mask(runs["status"] == "diverged", self._claim.diverged_as)
+            values = values.mask(
+                values.isna() & (runs["status"] != "failed"), self._claim.diverged_as
+            )
         by_seed = values.groupby(runs["seed"])
-        cells = 1
-        for name in self._claim.mean_over:
-            cells *= 1 if name in chosen else len(self.planned_values(name))
+        cells = math.prod(len(self.planned_values(name)) for name in self._claim.mean_over)
         if (by_seed.size() > cells).any():
             raise NotTestableError("it matches several runs of one seed")
         return by_seed.mean()[by_seed.count() == cells]
@@ -70,9 +73,9 @@ class Samples:
 
     def _runs(self, chosen: Selector) -> pd.DataFrame:
         runs = self._results.runs
-        for name, value in chosen.items():
-            if name not in NOT_PARAMETERS and not runs.empty:
-                runs = runs[runs[name] == value]
+        selected = {name: own for name, own in chosen.items() if name not in NOT_PARAMETERS}
+        for name, value in {**self._setting, **selected}.items() if len(runs) else ():
+            runs = runs[runs[name] == value]
         self.diverged.update(runs["run_id"][runs["status"] == "diverged"])
         self.failed.update(runs["run_id"][runs["status"] == "failed"])
         return runs

@@ -16,7 +16,7 @@ ALPHA = 0.05
 POWER = 0.8
 MCNEMAR_LEVEL = 0.01
 SMALLEST_EFFECT = 0.01  # in standard deviations; it would take over 60,000 seeds
-ROUNDING = 1e-12
+ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ def mean_within(values: ArrayLike, lower: float = -math.inf, upper: float = math
         return Finding(n, float(sample[0]) if n else None, remark="a test needs two seeds")
     mean, deviation = float(sample.mean()), float(sample.std(ddof=1))
     inside = min(mean - lower, upper - mean)
-    if deviation <= ROUNDING * max(1, abs(mean)):  # no t-test; the sign test still applies
-        if abs(inside) <= ROUNDING:
+    if deviation <= ROUNDING * abs(mean):  # no t-test; the sign test still applies
+        if abs(inside) <= ROUNDING * abs(mean):
             return Finding(n, mean, (mean, mean), remark="equal in every seed")
         p = float(stats.binomtest(n, n, alternative="greater").pvalue)
         sides = (p, 1.0, 1.0, -1.0) if inside > 0 else (1.0, p, -1.0, 1.0)

@@ -25,12 +25,13 @@ from wordlearn_io.errors import InputError
 
 LOG_LINES_SHOWN = 15
 SECONDS_TO_STOP = 1.5
+SECONDS_TO_TIDY_UP = 6
 POLL_SECONDS = 0.25
 
 
 class Engine:
     def __init__(self, job: Job) -> None:
-        self._job, self._has_job = job, False
+        self._job, self._has_job, self._open_batches = job, False, 0
 
     def __enter__(self) -> Self:
         self._folder = Path(tempfile.mkdtemp(prefix="wl-", dir=temporary_root()))
@@ -55,6 +56,21 @@ class Engine:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        try:
+            if not kind and not self._job.hardware:
+                self._let_workers_tidy_up()
+        finally:
+            self._stop()
+
+    def _let_workers_tidy_up(self) -> None:
+        """A cluster's nodes outlive the study, and so would the workers' temporary files."""
+        with suppress(EOFError, ConnectionError):
+            while self._open_batches and self._connection.poll(SECONDS_TO_TIDY_UP):
+                if self._connection.recv() is not None:
+                    return  # the study was stopped early
+                self._open_batches -= 1
+
+    def _stop(self) -> None:
         # Closing its input makes the engine clean up, where a second Ctrl-C cannot reach.
         with suppress(subprocess.TimeoutExpired):
             self._process.communicate(timeout=SECONDS_TO_STOP)
@@ -71,10 +87,14 @@ class Engine:
                 self._connection.send(self._job)
                 self._has_job = True
             self._connection.send(batch)
+            self._open_batches += 1
             while awaited:
                 events = self._connection.recv() if self._connection.poll(POLL_SECONDS) else []
                 if isinstance(events, Exception):
                     raise events
+                if events is None:
+                    self._open_batches -= 1
+                    continue
                 awaited -= sum(isinstance(event, Outcome) for event in events)
                 yield events
         except (EOFError, ConnectionError) as error:

@@ -1,6 +1,7 @@
 """What a cluster has and may still get; waits, visibly and with a bound, for what a study needs."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,15 @@ from trainables.events import Notice
 from wordlearn_io.errors import InputError
 
 SECONDS_BETWEEN_NOTICES = 30
+ASSUMED_GROWTH = 4
 HEAD = {"node:__internal_head__": 0.001}
 
 
 def cluster_hardware(request: Request, send: Send) -> Hardware:
-    growth = _autoscalers_limits()
+    cluster_file = _read_cluster_file()
+    growth = _most_resources(cluster_file)
+    if request.gpus_per_trial != 0 or not _total("CPU"):
+        _wait_for_listed_machines(cluster_file, request, send)
     has_gpus = bool(_total("GPU") or growth.get("GPU"))
     wants_gpu = bool(request.gpus_per_trial) or (request.gpus_per_trial is None and has_gpus)
     needed = "GPU" if wants_gpu else "CPU"
@@ -31,6 +36,14 @@ def cluster_hardware(request: Request, send: Send) -> Hardware:
     cards = _ask_a_node(needed, request, send) if wants_gpu or not _total("CPU") else []
     if request.gpus_per_trial is None and not wants_gpu and _total("GPU"):  # the new node has one
         cards = _ask_a_node("GPU", request, send)
+    if request.gpus_per_trial is None and _total("GPU") and not cards:
+        raise InputError(
+            "the cluster has GPUs, but PyTorch finds no card there. Check the nodes' NVIDIA driver "
+            "and PyTorch build, or use the cores with --gpus-per-trial 0."
+        )
+    if request.wait_for_nodes and not any(growth.values()):
+        # Work must be left waiting, or an autoscaler would add no second node.
+        growth = {kind: ASSUMED_GROWTH * _total(kind) for kind in growth}
 
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     far = int(sum(node.get("CPU", 0) for node in nodes if not node.get("GPU")))
@@ -93,15 +106,28 @@ def _total(kind: str) -> float:
     return float(ray.cluster_resources().get(kind, 0))
 
 
-def _autoscalers_limits() -> dict[str, float]:
-    """The most that `ray up`'s cluster file allows. Ray itself shows only the nodes that are up."""
+def _wait_for_listed_machines(cluster_file: dict[str, Any], request: Request, send: Send) -> None:
+    """`ray up` returns while a lab's workers, which may hold the GPUs, are still installing."""
+    expected = 1 + len(cluster_file.get("provider", {}).get("worker_ips", ()))
+    wait = Wait(f"all {expected} machines of the cluster file", request, send, quiet_seconds=0)
+    with suppress(EngineError):  # then those that are up must do
+        while sum(node["Alive"] for node in ray.nodes()) < expected:
+            wait.go_on()
+            time.sleep(0.5)
+
+
+def _read_cluster_file() -> dict[str, Any]:
+    """The one that `ray up` left on the head. Ray itself shows only the nodes that are up."""
 
     def read_cluster_file() -> str:
         path = Path.home() / "ray_bootstrap_config.yaml"
         return path.read_text() if path.exists() else ""
 
     on_head = ray.remote(num_cpus=0, resources=HEAD)(read_cluster_file)
-    config: dict[str, Any] = yaml.safe_load(ray.get(on_head.remote())) or {}
+    return yaml.safe_load(ray.get(on_head.remote())) or {}
+
+
+def _most_resources(config: dict[str, Any]) -> dict[str, float]:
     limits = {"CPU": 0.0, "GPU": 0.0}
     for name, node_type in config.get("available_node_types", {}).items():
         count = node_type.get("max_workers", config.get("max_workers", 0))

@@ -11,7 +11,8 @@ from trainables.contract import Model, Run
 from trainables.events import Event
 from trainables.own.code import Code
 
-Send = Callable[[list[Event] | Exception], None]
+# None says that Tune has finished a batch, and stopped its workers.
+Send = Callable[[list[Event] | Exception | None], None]
 
 
 class EngineError(Exception):
@@ -26,7 +27,7 @@ class Job:
     data_hash: str
     request: Request
     hardware: Hardware | None  # for a private Ray; a cluster is asked for its own
-    store: str  # the engine only reads checkpoints from it
+    checkpoint_sources: Sequence[str]  # the outbox, and then the store
     checkpoint_seconds: float
 
 

@@ -56,6 +56,7 @@ def serve(job: Job, receive: Callable[[], Batch], folder: Path, send: Send) -> N
             environment,
         )
         run_schedule(job, batch, schedule, worker, folder / "tune", send)
+        send(None)
         batch = receive()
 
 

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from replicate.packing import linger_seconds
 from replicate.scheduling import Schedule
 from replicate.store import checkpoint_key
 from trainables.contract import Result, Run
-from trainables.events import Checkpoint, Event, Outcome, Refusal
+from trainables.events import Checkpoint, Event, Notice, Outcome, Refusal
 from trainables.trainable import Assignment, PackTrainable, WorkerSetup
 from wordlearn_io.errors import InputError
 from wordlearn_io.places import place
@@ -26,7 +26,7 @@ from wordlearn_io.places import place
 # A dead worker may be another run's doing, or the machine's. A run fails when its trial dies
 # this often with no other run in it, and no node lost meanwhile.
 DEATHS_BEFORE_FAILURE = 2
-INSTALL_ADVICE = "Install the driver's version of the project on every node."
+INSTALL_ADVICE = "Install the driver's versions on every node."
 
 
 @dataclass
@@ -38,12 +38,14 @@ class _Underway:
 class PackQueue(Searcher):
     """Suggests each pack once, and again the runs of a trial that died."""
 
-    def __init__(self, schedule: Schedule, batch: Batch, store: str, send: Send) -> None:
+    def __init__(
+        self, schedule: Schedule, batch: Batch, sources: Sequence[str], send: Send
+    ) -> None:
         super().__init__(metric="training_iteration", mode="max")
         self.packer = schedule.packer()
         self._underway: dict[str, _Underway] = {}
         self._deaths: dict[str, int] = {}
-        self._checkpointed, self._store, self._send = batch.checkpointed, store, send
+        self._checkpointed, self._sources, self._send = batch.checkpointed, sources, send
         self._dead_nodes = _count_dead_nodes()
 
     def suggest(self, trial_id: str) -> Any:
@@ -51,13 +53,20 @@ class PackQueue(Searcher):
             return None if self._underway else Searcher.FINISHED
         runs = {run.id: run for run in pack}
         self._underway[trial_id] = _Underway(runs, was_alone=len(pack) == 1)
-        checkpoints = {}
-        for run_id in runs.keys() & self._checkpointed:
-            with suppress(OSError, InputError):  # from the start, the result is the same
-                if content := (place(self._store) / "_store" / checkpoint_key(run_id)).read():
-                    checkpoints[run_id] = ray.put(content)
+        checkpoints = self._fetch_checkpoints(runs.keys() & self._checkpointed)
         linger = linger_seconds(self.packer.workers)
         return {"assignment": Assignment(pickle.dumps(pack), checkpoints, linger)}
+
+    def _fetch_checkpoints(self, run_ids: set[str]) -> dict[str, Any]:
+        found = {}
+        try:
+            for run_id in run_ids:
+                files = (place(source) / checkpoint_key(run_id) for source in self._sources)
+                if content := next(filter(None, (file.read() for file in files)), None):
+                    found[run_id] = ray.put(content)
+        except (OSError, InputError):  # from the start, the result is the same
+            self._send([Notice("Some checkpoints cannot be read, so their runs start anew.")])
+        return found
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Tune tells a searcher neither every result nor why a trial died; `_Relay` does."""
@@ -150,7 +159,7 @@ def _count_dead_nodes() -> int:
 def run_schedule(
     job: Job, batch: Batch, schedule: Schedule, worker: WorkerSetup, folder: Path, send: Send
 ) -> None:
-    queue = PackQueue(schedule, batch, job.store, send)
+    queue = PackQueue(schedule, batch, job.checkpoint_sources, send)
     # With a searcher, Tune would otherwise start one trial at a time.
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(schedule.workers)
     is_capped = job.request.address and job.request.cpus

@@ -23,7 +23,7 @@ def train(seed, x, data):
         while seed >= int(Path(control, "open_below").read_text()):
             time.sleep(0.05)
         time.sleep(0.1)
-    return {"score": scale(x) + random.random() + len(data.read_text())}
+    return {"score": scale(x) + random.Random(seed).random() + len(data.read_text())}
 """
 N_RUNS = 16
 

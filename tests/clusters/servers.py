@@ -2,11 +2,12 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import boto3
@@ -91,6 +92,15 @@ class S3Server:
 
     def stop(self):
         kill_tree(self._process)
+
+    @contextmanager
+    def frozen(self):
+        """It accepts connections, and answers nothing."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def keys(self, prefix):
         found = self.client.list_objects_v2(Bucket=BUCKET, Prefix=prefix)

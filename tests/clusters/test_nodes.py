@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 import trainables
 from tests import needs
@@ -71,6 +72,8 @@ def test_nodes_without_a_shared_disk_die_mid_trial_and_join_late(study, cluster,
         status, printed = driver.finish()
     assert status == 0, printed
     study.assert_whole("results")
+    # Only the killed worker has left its copy of the data.
+    assert not list(Path(cluster.environment["TMPDIR"]).glob("wordlearn-*/*/data.txt"))[1:]
     assert [node for *_, node in study.started()] == ["first"] * 5 + ["late"] * 12
 
 
@@ -87,8 +90,10 @@ def test_on_an_autoscaling_cluster_a_study_waits_for_a_gpu_and_leaves_idle_cores
         assert not list(Path("results").glob("_store/runs/*"))
         cluster.add_node("--num-gpus=1")  # as the autoscaler would
         status, printed = driver.finish()
-    assert status == 0, printed
-    assert "of a GPU" in printed
+    # Without a card behind that GPU, taking its cores unasked would be wrong too.
+    expected = (0, "of a GPU") if torch.cuda.is_available() else (2, "PyTorch finds no card")
+    assert status == expected[0], printed
+    assert expected[1] in printed
 
 
 def test_a_node_with_other_data_is_refused(replicate, study, cluster):

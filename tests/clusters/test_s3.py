@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from moto.server import ThreadedMotoServer
 
@@ -52,6 +53,7 @@ def test_data_store_status_report_rerun_and_analysis_all_take_urls(
         (dict.fromkeys(KEYS, ""), "no AWS credentials found"),
         ({"AWS_SECRET_ACCESS_KEY": "a-wrong-secret"}, "rejects the AWS credentials"),
         (READER, "cannot write s3://lab/refused/_store/format.json: access is denied"),
+        ({"AWS_SECRET_ACCESS_KEY": "a-secret\r"}, "a line end in it"),
         ({"AWS_PROFILE": "nobody"}, "profile (nobody) could not be found"),
     ],
 )
@@ -101,33 +103,57 @@ def test_damaged_and_foreign_files_are_named_and_a_newer_store_is_left_alone(
     assert {key: s3.read(key) for key in s3.keys("damage/")} == before
 
 
-def test_a_short_outage_is_waited_out_and_a_long_one_loses_nothing(replicate, study, s3, request):
-    store = "s3://lab/outage"
-    study.open_below(2)
-    with start_grid("own.toml", "--store", store, "--wait-for-store", 3) as driver:
-        driver.wait_until(lambda: len(study.stored(store)) == 4)
+def kept_here():
+    return list(Path(os.environ["XDG_STATE_HOME"]).rglob("*.parquet"))
+
+
+def test_a_long_outage_loses_nothing(replicate, study, s3, no_ray):
+    command = ["run", "own.toml", "--store", "s3://lab/long", "--wait-for-store", 1]
+
+    def stop_the_server():
+        wait_until(lambda: len(study.started()) == 5)
         s3.stop()
-        study.open_below(4)
-        status, printed = driver.finish()
+        study.open_below(99)
+
+    study.open_below(2)
+    threading.Thread(target=stop_the_server, daemon=True).start()
+    status, printed = replicate(*command)
+    s3.start()
     assert status == 1
     assert "are kept in" in printed
     assert "run the same command" in printed
+    assert "wait on this machine" in replicate("status", "--store", "s3://lab/long")[1]
 
-    s3.start()
-    started_before = len(study.started())
+    assert replicate(*command)[0] == 0
+    study.assert_whole("s3://lab/long")
+    assert (len(study.started()), kept_here()) == (N_RUNS, [])
+
+
+def test_a_study_works_through_a_restart_and_a_hang_and_keeps_all_when_stopped(
+    replicate, study, s3, request
+):
+    store = "s3://lab/outage"
+    study.open_below(2)
     with start_grid("own.toml", "--store", store) as driver:
-        driver.wait_until(lambda: len(study.started()) > started_before)
-        assert len(study.stored(store)) == 8
+        driver.wait_until(lambda: len(study.stored(store)) == 4)
         s3.stop()
-        study.open_below(99)
-        driver.wait_until(lambda: any(Path(os.environ["XDG_STATE_HOME"]).rglob("*.parquet")))
+        study.open_below(4)
         s3.start()
-        status, again = driver.finish()
-    assert status == 0, again
-    assert "The store is back" in again
+        driver.wait_until(lambda: len(study.stored(store)) == 8 and not kept_here())
+        with s3.frozen():
+            study.open_below(6)
+            driver.wait_until(lambda: sum(map(len, map(pd.read_parquet, kept_here()))) == 4)
+            driver.process.terminate()
+            status, printed = driver.finish()
+    assert status == 130
+    assert "The store is back" in printed
+    assert "are kept in" in printed
+
+    study.open_below(99)
+    computed = request.getfixturevalue("no_ray")
+    assert replicate("run", "own.toml", "--store", store)[0] == 0
     study.assert_whole(store)
-    assert [int(seed) < 4 for seed, *_ in study.started()].count(True) == 8
-    assert not any(Path(os.environ["XDG_STATE_HOME"]).rglob("*.parquet"))
+    assert len(computed) == 4
 
 
 def test_a_killed_driver_leaves_no_credential_and_no_lock_in_the_way(replicate, study, s3, request):

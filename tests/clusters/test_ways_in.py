@@ -206,6 +206,7 @@ def test_the_rayjob_passes_kubernetes_schemas_and_its_entrypoint_is_a_valid_comm
         kubernetes_validate.validate(pod, "1.33", strict=True)
 
     words = shlex.split(job["spec"]["entrypoint"].replace("s3://BUCKET/", ""))
+    shutil.copy(ROOT / "tests/format_1/scenes.parquet", ".")
     assert replicate(*words[1:], "--address", "auto", "--dry-run")[0] == 0
     copied = [
         line.split()[1:-1]

@@ -20,6 +20,8 @@ from typing import Any
 from wordlearn_io.errors import InputError
 
 OURS = ("replicate", "trainables", "wordlearn_io")  # on every node already
+HIDEABLE = ("analysis", "search_spaces")  # ours too, but no worker needs them
+LIBRARIES = {"site-packages", "dist-packages"}
 COPY_PREFIX = "wordlearn-model-"
 MAX_BYTES = 100 * 2**20
 LEFT_BEHIND = (
@@ -28,6 +30,7 @@ LEFT_BEHIND = (
 )
 
 _installed: dict[str, Path] = {}  # the one copy that this process imports from
+_known_path: list[str] = []  # sys.path before any of the model ran
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +58,35 @@ class Code:
         for name in [name for name in sys.modules if name.partition(".")[0] in carried]:
             del sys.modules[name]
         sys.path.insert(0, str(folder))
+        _known_path[:] = sys.path
         invalidate_caches()
         return folder
 
     def load(self) -> Any:
         self.install()
         return getattr(import_module(self.module), self.attribute)
+
+    def refuse_unhashed_imports(self) -> None:
+        """Those that the model reached by changing sys.path, which no reading of it can follow."""
+        added = [Path(entry).resolve() for entry in sys.path if entry not in _known_path]
+        for name, module in list(sys.modules.items()) if added else ():
+            file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+            top = name.partition(".")[0]
+            if (
+                not file
+                or top in (*self.watched, *OURS)
+                or not LIBRARIES.isdisjoint(Path(file).parts)
+            ):
+                continue
+            path = Path(file).resolve()
+            if not path.is_relative_to(self.install().resolve()) and any(
+                path.is_relative_to(folder / top) or path == folder / f"{top}.py"
+                for folder in added
+            ):
+                raise InputError(
+                    f"the model imports {path} by changing sys.path, so an edit there would go "
+                    "unnoticed. Put its folder on PYTHONPATH, or move it beside the model."
+                )
 
     def is_intact_here(self) -> bool:
         here = collect(self.install(), self.module, self.attribute, self.included, self.watched)
@@ -82,8 +108,8 @@ def collect(
     if sum((folder / name).stat().st_size for name in included) > MAX_BYTES:
         raise InputError(f"the files under `include` pass {MAX_BYTES >> 20} MiB. Use `data`.")
     files = {name: (folder / name).read_bytes() for name in included}
-    hashed = {name: content for name, content in files.items() if not name.endswith(".py")}
-    waiting = [module, *(name[:-3].replace("/", ".") for name in files.keys() - hashed.keys())]
+    hashed = dict(files)
+    waiting = [module, *(name[:-3].replace("/", ".") for name in files if name.endswith(".py"))]
     always = [module.partition(".")[0], *OURS]
     seen, elsewhere = set(), set()
     while waiting:
@@ -102,6 +128,9 @@ def collect(
         hashed[relative] = ast.unparse(tree).encode()  # comments and line ends change no result
         if is_beside:
             files[relative] = content
+            if top in HIDEABLE and "/" in relative:  # or our package of that name would win
+                files.setdefault(f"{top}/__init__.py", b"")
+                hashed.setdefault(f"{top}/__init__.py", b"")
         else:
             elsewhere.add(top)
         waiting += _imports(tree, name if path.name == "__init__.py" else name.rpartition(".")[0])
@@ -115,7 +144,8 @@ def _is_beside(top: str, folder: Path) -> bool:
     if _source(folder, top):
         return True
     # A folder without __init__.py counts only if nothing installed has its name.
-    return (folder / top).is_dir() and not getattr(find_spec(top), "origin", None)
+    is_folder = (folder / top).is_dir()
+    return is_folder and (top in HIDEABLE or not getattr(find_spec(top), "origin", None))
 
 
 def _root_elsewhere(
@@ -128,7 +158,7 @@ def _root_elsewhere(
     if not location:
         return None
     root = Path(location).parent
-    is_library = root.name in ("site-packages", "dist-packages") and top not in always
+    is_library = root.name in LIBRARIES and top not in always
     return None if is_library and watched is None else root
 
 

@@ -108,6 +108,9 @@ class FunctionModel(Model[Values, DataFile | None]):
                     result = self._collect(function(seed=run.seed, **arguments), run.wants_curve)
             except (FileNotFoundError, ModuleNotFoundError) as error:
                 raise type(error)(f"{error}. {LEFT_BEHIND}") from error
+            except (OverflowError, FloatingPointError) as error:  # Python's word for infinity
+                result = Result("diverged", error=f"{type(error).__name__}: {error}")
+            self._code.refuse_unhashed_imports()
             yield result
 
     def _collect(self, returned: Any, wants_curve: bool) -> Result:

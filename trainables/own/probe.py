@@ -33,6 +33,7 @@ def probe(
             f"cannot import {reference}{where}: {type(error).__name__}: {error}."
             + (f" {LEFT_BEHIND}" if is_missing else "")
         ) from None
+    code.refuse_unhashed_imports()
     found = getattr(module, attribute, None)
     if not callable(found):
         defined = [

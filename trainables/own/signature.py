@@ -6,7 +6,8 @@ import keyword
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from wordlearn_io.errors import InputError
 
@@ -64,6 +65,9 @@ def _argument(parameter: inspect.Parameter, scope: dict[str, Any]) -> Argument:
             annotation = eval(annotation, scope)
         except NameError:  # imported for type checkers only
             annotation = None
+    options = [own for own in get_args(annotation) if own is not NoneType]
+    if get_origin(annotation) in (Union, UnionType) and len(options) == 1:  # float | None
+        annotation = options[0]
     if get_origin(annotation) is Annotated:
         annotation, *marks = get_args(annotation)
         marks += [inner for mark in marks for inner in getattr(mark, "metadata", ())]
