@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from importlib import import_module
 
 from replicate.checks import check_metrics
 from replicate.console import out
@@ -38,6 +39,7 @@ class Computation:
     def run(self, engine: Engine) -> None:
         """A grid is one batch. A search plans each from the last, until a run fails."""
         began, ledger = time.monotonic(), self._ledger
+        import_module("replicate.analysis.pipeline")  # slow, and a core is free while Ray loads
         while ledger.to_do() and not self._failed:
             self._announce_search()
             self._run_batch(engine)

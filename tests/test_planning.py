@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from replicate.order import parse_assignments
@@ -141,3 +143,32 @@ def test_cores_respect_affinity():
         "from replicate.resources import available_cores; print(available_cores())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+
+
+def repeat_a_training_row_as_test(rows):
+    row = next(own for own in rows if own["split"] == "train")
+    rows.append(row | {"split": "test", "object_id": "another"})
+
+
+def spoil_a_feature(rows):
+    rows[0]["features"][0] = float("nan")
+
+
+@pytest.mark.parametrize(
+    ("study", "kind", "spoil", "cause"),
+    [
+        ("theta_lambda", "scenes", len, "it holds scenes"),
+        ("lr_search", "speech", len, "it holds speech"),
+        ("theta_lambda", "speech", repeat_a_training_row_as_test, "is also in train"),
+        ("lr_search", "scenes", repeat_a_training_row_as_test, "split"),
+        ("lr_search", "scenes", spoil_a_feature, "NaN"),
+    ],
+)
+def test_a_bad_data_set_is_named_and_nothing_is_written(replicate, study, kind, spoil, cause):
+    table = pq.read_table(Path(__file__).with_name("format_1") / f"{kind}.parquet")
+    spoil(rows := table.to_pylist())
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), "data.parquet")
+    status, printed = replicate("run", study, "--data", "data.parquet")
+    assert status == 2
+    assert cause in printed
+    assert not Path("results").exists()

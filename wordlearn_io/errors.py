@@ -16,6 +16,8 @@ def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
 
 
 def list_problems(headline: str, problems: Sequence[str], shown: int = 20) -> InputError:
+    if len(problems) == 1:
+        return InputError(f"{headline} {problems[0]}")
     lines = [f"  {problem}" for problem in problems[:shown]]
     if len(problems) > shown:
         lines.append(f"  and {len(problems) - shown} more")

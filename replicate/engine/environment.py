@@ -57,6 +57,9 @@ def engine_environment(
         "RAY_TMPDIR": str(folder),
         "TMPDIR": str(folder),  # workers are killed, and cannot remove their own
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback alone
+        # Tune's workers have variables of their own, so none started ahead would be used.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_AUTH_MODE": "token",  # loopback is open to the machine's other users
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }

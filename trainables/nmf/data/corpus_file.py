@@ -54,6 +54,10 @@ def read_corpus(path: Path) -> Corpus:
         utterances.append(
             Utterance(row["utterance"], row["keyword"], held_out, labels, row["speaker"])
         )
+    trained_on = {own.labels.tobytes() for own in utterances if not own.held_out}
+    for own in utterances:
+        if own.held_out and own.labels.tobytes() in trained_on:
+            raise InputError(f"{path}: the test utterance {own.name} is also in train.")
     corpus = Corpus(tuple(utterances), sizes, header["synthetic"])
     if len(corpus.keywords) < 2 or not len(corpus.test) or not len(corpus.train):
         raise InputError(f"{path} needs two keywords, and both train and test utterances.")
