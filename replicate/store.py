@@ -4,6 +4,8 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +17,7 @@ from wordlearn_io.errors import InputError
 from wordlearn_io.places import Place, place
 
 FORMAT_VERSION = 1
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 PARALLEL_READS = 16  # S3 answers slowly, but many at once
 
 
@@ -62,7 +65,7 @@ class Store:
             if not file.schema_arrow.equals(SCHEMA):
                 raise ValueError("its columns are not the store's")
             ids = file.read(["run_id"], use_threads=False)["run_id"].to_pylist()
-            rows = file.read(use_threads=False).to_pylist() if any(map(wanted, ids)) else []
+            rows = _rows(file.read(use_threads=False)) if any(map(wanted, ids)) else []
         except (OSError, ValueError, pa.ArrowException) as error:
             reason = str(error).strip().partition("\n")[0]
             warn(f"skipping {self.file(f'runs/{name}')}; runs in it count as not stored: {reason}")
@@ -84,6 +87,14 @@ class Store:
                 f"the store {self.root} has format version {version}, and this release reads up "
                 f"to {FORMAT_VERSION}. Upgrade wordlearn-replicate."
             )
+
+
+def _rows(table: pa.Table) -> list[dict[str, Any]]:
+    # pyarrow would import pandas to convert the times, and double a short command's run time.
+    rows: list[dict[str, Any]] = table.drop_columns("finished_at").to_pylist()
+    for row, time in zip(rows, table["finished_at"].cast(pa.int64()).to_pylist(), strict=True):
+        row["finished_at"] = EPOCH + timedelta(microseconds=time)
+    return rows
 
 
 def encode_records(records: Sequence[Record]) -> tuple[str, bytes]:

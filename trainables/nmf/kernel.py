@@ -167,29 +167,33 @@ def _update_audio(
         scratch.u[r] = np.maximum(u[r], MIN_FLOAT32)
     added = np.zeros(width, np.float32)
     one, floor = splat(1.0), splat(MIN_FLOAT32)
-    # In three loops, so that no row waits for the memory or the division of the one before.
+    # In separate loops, so that no row waits for the memory or the division of the one before.
     for row in range(n_rows if first_pass else 0):
         scratch.decays[row] = rule.decay[memory.clock[0] - memory.learned_at[scratch.rows[row]]]
         memory.learned_at[scratch.rows[row]] = memory.clock[0]
-    for row in range(n_rows):
-        at, fit = scratch.offsets[row], splat(0.0)
+    for first in range(0, n_rows, LANES):
+        for row in range(first, min(first + LANES, n_rows)):
+            at, fit = scratch.offsets[row], splat(0.0)
+            ahead = scratch.offsets[min(row + LANES, n_rows - 1)]
+            for r in range(0, width, LANES):
+                prefetch(audio, ahead + r)
+                fit = fma(load(audio, at + r), load(scratch.u, r), fit)
+            scratch.ratios[row] = scratch.counts[row] / total(fit)
         for r in range(0, width, LANES):
-            fit = fma(load(audio, at + r), load(scratch.u, r), fit)
-        scratch.ratios[row] = scratch.counts[row] / total(fit)
-    for row in range(n_rows):
-        at, ratio, decay = (
-            scratch.offsets[row],
-            splat(scratch.ratios[row]),
-            splat(scratch.decays[row]),
-        )
-        for r in range(0, width, LANES):
-            kappa, kept = load(audio, at + r), row * width + r
-            retained = multiply(kappa, decay) if first_pass else load(scratch.retained, kept)
-            if first_pass and rule.nw > 1:
-                store(scratch.retained, kept, retained)
-            c = multiply(kappa, multiply(load(scratch.u, r), ratio))
-            store(added, r, fma(c, one, load(added, r)))
-            store(audio, at + r, at_least(fma(c, one, retained), floor))
+            weights, column_sums = load(scratch.u, r), load(added, r)
+            for row in range(first, min(first + LANES, n_rows)):
+                at, kept = scratch.offsets[row] + r, row * width + r
+                kappa = load(audio, at)
+                if first_pass:
+                    retained = multiply(kappa, splat(scratch.decays[row]))
+                    if rule.nw > 1:
+                        store(scratch.retained, kept, retained)
+                else:
+                    retained = load(scratch.retained, kept)
+                c = multiply(kappa, multiply(weights, splat(scratch.ratios[row])))
+                column_sums = fma(c, one, column_sums)
+                store(audio, at, at_least(fma(c, one, retained), floor))
+            store(added, r, column_sums)
     return added
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -48,32 +48,35 @@ class Learner:
 class _CleanStart:
     """A learner after the clean phase, which all conditions of one seed have in common."""
 
-    def __init__(self, parameters: NmfParameters, corpus: Corpus, seed: int) -> None:
-        self._learner = Learner(parameters, corpus, seed)
-        clean = draw_lesson(parameters, corpus, seed).clean
-        self._learner.present(clean, corpus.targets[clean], theta=0)
-        self.activations = self._learner.activations(corpus.test)
-        self._saved = [(array, array.copy()) for array in map(np.asarray, self._learner.memory)]
+    def __init__(self, run: Run[NmfParameters], corpus: Corpus, is_shared: bool) -> None:
+        self.learner = Learner(run.parameters, corpus, run.seed)
+        clean = draw_lesson(run.parameters, corpus, run.seed).clean
+        self.learner.present(clean, corpus.targets[clean], theta=0)
+        self.activations = self.learner.activations(corpus.test)
+        arrays = map(np.asarray, self.learner.memory if is_shared else ())
+        self._saved = [(array, array.copy()) for array in arrays]
 
-    def rewind(self) -> Learner:
+    def rewind(self) -> None:
         for array, saved in self._saved:
             np.copyto(array, saved)
-        return self._learner
 
 
 def train(runs: Sequence[Run[NmfParameters]], corpus: Corpus) -> Iterator[Result]:
-    start, start_key = None, None
-    for run in runs:
-        key = (replace(run.parameters, theta=0, lambda_=0), run.seed)
-        if start is None or key != start_key:
-            del start  # before the next is built, so that there is never room for two
-            start, start_key = _CleanStart(run.parameters, corpus, run.seed), key
-        yield _train_one(run, corpus, start)
+    for _, group in groupby(
+        runs, lambda run: (replace(run.parameters, theta=0, lambda_=0), run.seed)
+    ):
+        first, *others = group
+        start = _CleanStart(first, corpus, is_shared=bool(others))
+        yield _train_one(first, corpus, start)
+        for run in others:
+            start.rewind()
+            yield _train_one(run, corpus, start)
+        del start  # before the next is built, so that there is never room for two
 
 
 def _train_one(run: Run[NmfParameters], corpus: Corpus, start: _CleanStart) -> Result:
     lesson = draw_lesson(run.parameters, corpus, run.seed)
-    learner = start.rewind()
+    learner = start.learner
     learned, tests = [], [start.activations]
     for begin, end in pairwise(pauses_for_tests(run, lesson)):
         stimuli, labels = lesson.stimuli[begin:end], lesson.presented[begin:end]
