@@ -1,6 +1,6 @@
 """How many workers one driver can feed: sleeping runs on many logical CPUs.
 
-python -m benchmarks.workers [WORKERS]
+python -m benchmarks.workers [WORKERS [SECONDS_A_RUN]]
 """
 
 import os
@@ -20,24 +20,24 @@ from replicate.engine.environment import engine_environment
 HEAD = """
 import ray, sys
 context = ray.init("local", num_cpus=int(sys.argv[1]), include_dashboard=False)
-print(context["gcs_address"], flush=True)
+print(context.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 """
 SLEEPER = """
 import os, time
-def train(seed):
+def train(seed, pause):
     began = time.time()
-    time.sleep(0.25)
+    time.sleep(pause)
     return {"began": began, "pid": os.getpid()}
 """
-SECONDS_OF_WORK = 120
+SECONDS_OF_WORK = 43  # and one more for each worker, whose start takes that long
 
 
-def run_sleepers(workers, folder):
+def run_sleepers(workers, seconds, folder):
     """Return the runs, and samples of the time and of the CPU seconds of driver and engine."""
     environment = engine_environment(os.environ, folder, is_private=True)
     (folder / "sleeper.py").write_text(SLEEPER)
-    (folder / "sleep.toml").write_text('model = "sleeper.py:train"')
+    (folder / "sleep.toml").write_text(f'model = "sleeper.py:train"\n[fixed]\npause = {seconds}')
     samples = []
 
     def watch(process):
@@ -52,7 +52,7 @@ def run_sleepers(workers, folder):
                 "--address",
                 head.stdout.readline().strip(),
                 "--seeds",
-                4 * SECONDS_OF_WORK * workers,
+                int((SECONDS_OF_WORK + workers) * workers / seconds),
             ]
             measure(
                 REPLICATE, "run", "sleep.toml", *options, cwd=folder, env=environment, watch=watch
@@ -62,8 +62,8 @@ def run_sleepers(workers, folder):
             clean_up(head.pid, folder)
 
 
-def main(workers):
-    runs, samples = run_sleepers(workers, Path(tempfile.mkdtemp(dir="/tmp")))
+def main(workers=32, seconds=0.25):
+    runs, samples = run_sleepers(workers, seconds, Path(tempfile.mkdtemp(dir="/tmp")))
     # From when the last worker has started, which on few cores takes long, to near the end.
     first = runs.groupby("pid").began.min().nsmallest(workers).max() + 5
     last = runs.began.max() - 15
@@ -74,11 +74,12 @@ def main(workers):
         for own in (1, 2)
     )
     print(
-        f"{workers} workers, {len(runs):,} runs of 0.25 s; over a steady {last - first:.0f} s:\n"
+        f"{workers} workers in {runs.pid.nunique()} processes, {len(runs):,} runs of {seconds} s\n"
+        f"  over a steady {last - first:.0f} s:\n"
         f"  workers busy {busy:.1%}, {len(steady) / (last - first):.0f} runs a second\n"
         f"  share of one core: driver {driver:.1%}, Tune {engine:.1%}"
     )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 64)
+    main(*(kind(text) for kind, text in zip((int, float), sys.argv[1:], strict=False)))

@@ -15,7 +15,7 @@ from replicate.engine.environment import engine_environment
 HEAD = """
 import ray, sys
 context = ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False)
-print(context["gcs_address"], flush=True)
+print(context.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 """
 

@@ -50,9 +50,23 @@ def test_packs_shrink_toward_the_end():
     assert sizes[-1] <= 2
 
 
+@pytest.mark.parametrize(("running", "expected"), [(3, 0), (1, 2), (0, 3)])
+def test_a_free_worker_takes_the_oldest_trial_that_no_worker_is_starting_for(running, expected):
+    from replicate.engine.trial_order import SpareStartingWorkers
+
+    order = SpareStartingWorkers(workers=4)
+    trials = [
+        SimpleNamespace(id=n, is_finished=bool, temporary_state=SimpleNamespace(ray_actor=n < 0))
+        for n in range(-running, 4)
+    ]
+    for trial in trials:
+        order.on_trial_add(None, trial)
+    assert order.choose_trial_to_run(None).id == expected
+
+
 def test_packs_grow_with_the_cluster():
-    first = [len(schedule([1] * 200_000, Hardware(cores)).packer().take()) for cores in (2, 1000)]
-    assert first == [8, 100]
+    first = [len(schedule([1] * 20_000, Hardware(cores)).packer().take()) for cores in (2, 200)]
+    assert first == [8, 40]
 
 
 @pytest.mark.parametrize(("seconds", "sizes"), [(0.01, [1, 8, 72, 648, 800]), (60, [1] * 5)])

@@ -14,6 +14,7 @@ from ray.tune.search import Searcher
 
 from replicate.engine.cluster import SECONDS_BETWEEN_NOTICES, Wait
 from replicate.engine.messages import Batch, EngineError, Job, Send
+from replicate.engine.trial_order import SpareStartingWorkers
 from replicate.packing import linger_seconds
 from replicate.scheduling import Schedule
 from replicate.store import checkpoint_key
@@ -167,6 +168,7 @@ def run_schedule(
         tune.with_parameters(PackTrainable, worker=worker),
         name="study",
         search_alg=queue,
+        scheduler=SpareStartingWorkers(schedule.workers),
         num_samples=-1,
         resources_per_trial={"cpu": schedule.cpu_share, "gpu": schedule.gpu_share},
         max_concurrent_trials=schedule.workers if is_capped else None,
