@@ -14,7 +14,7 @@ class SpareStartingWorkers(FIFOScheduler):
     """
 
     def __init__(self, workers: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._workers = workers
         self._live: list[Trial] = []
 
