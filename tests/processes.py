@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pandas as pd
 import psutil
 
 from replicate.engine.environment import engine_environment
@@ -76,3 +77,8 @@ def quiet_ray_environment():
         environment = engine_environment(os.environ, Path(folder), is_private=True)
         del environment["PYTHONPATH"]
         yield environment
+
+
+def stored_ids():
+    files = Path("results/_store/runs").glob("*.parquet")
+    return [run_id for path in files for run_id in pd.read_parquet(path).run_id]

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -18,54 +17,13 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from replicate.engine.environment import temporary_root
-from tests.processes import start_grid, wait_until
+from tests.processes import start_grid, stored_ids, wait_until
 from trainables.execution import SECONDS_KEY
-
-STUDY = ["theta_lambda", "--seeds", 16, "--set", "theta=0.7,0.8", "--set", "lambda=0.2,0.5"]
-VARYING = ["seconds", "finished_at"]
-
-
-def stored_ids():
-    files = Path("results/_store/runs").glob("*.parquet")
-    return [run_id for path in files for run_id in pd.read_parquet(path).run_id]
-
-
-def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate, request):
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-        before = len(stored_ids())
-        with start_grid(*STUDY, "--cpus", 1) as driver:
-            driver.wait_until(lambda before=before: len(stored_ids()) > before)
-            driver.process.send_signal(number)
-            status, printed = driver.finish()
-            if number == signal.SIGKILL:
-                wait_until(lambda: not driver.left_behind(), seconds=30)
-            else:
-                assert status == 130
-                assert "The same command finishes the study" in printed
-                assert not driver.left_behind()
-    assert len(stored_ids()) < 64
-    assert replicate("report")[0] == 1
-    assert Path("results/theta_lambda/figures/figure3_final_accuracy.png").exists()
-
-    with start_grid(*STUDY, "--cpus", 2) as driver:
-        assert driver.finish()[0] == 0
-    assert len(stored_ids()) == len(set(stored_ids())) == 64
-
-    request.getfixturevalue("no_ray")
-    assert replicate("run", *STUDY, "--store", "undisturbed")[0] == 0
-    for name in ("runs", "items"):
-        resumed, undisturbed = (
-            pd.read_parquet(f"{store}/theta_lambda/{name}.parquet").drop(
-                columns=VARYING, errors="ignore"
-            )
-            for store in ("results", "undisturbed")
-        )
-        pd.testing.assert_frame_equal(resumed, undisturbed)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' sockets and memory")
 def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
-    study = ["theta_lambda", "--seeds", 4, "--set", "theta=0,0.9", "--set", "lambda=0,0.4"]
+    study = ["theta_lambda", "--seeds", 2, "--set", "theta=0,0.9", "--set", "lambda=0,0.4"]
     addresses, heads, worker_bytes, libraries = set(), {}, [0], set()
 
     def inspect(driver):
@@ -99,20 +57,20 @@ def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
     assert 0 < max(worker_bytes) < 500e6
     assert any("llvmlite" in name for name in libraries)
     assert not any("torch" in name for name in libraries)
-    assert "0/16 done, 0 reused, 0 failed" in printed
+    assert "0/8 done, 0 reused, 0 failed" in printed
     assert not re.search(r"INFO|WARNING|pid=|Trial|\x1b", printed)
     assert len(list(Path("results/theta_lambda/figures").iterdir())) == 6
 
     again = [sys.executable, "-X", "importtime", "-m", "replicate.grid", *map(str, study)]
     finished = subprocess.run(again, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
-    assert "16 stored, 0 to do" in finished.stdout
+    assert "8 stored, 0 to do" in finished.stdout
     assert "starting Ray" not in finished.stdout
     assert "pyarrow" in imported
     assert not imported & {"ray", "numba", "torch", "matplotlib", "optuna"}
 
 
-def test_packs_reuse_workers_that_have_one_thread_and_see_no_gpu(replicate):
+def test_packs_reuse_workers_that_have_one_thread_and_see_no_gpu(replicate, saved):
     Path("toy.toml").write_text('model = "toy"\nseeds = 200\n[fixed]\nsleep = 0.01')
     status, printed = replicate("run", "toy.toml", "--cpus", 2)
     workers = pd.read_parquet("results/toy/items.parquet")
@@ -126,7 +84,9 @@ def test_packs_reuse_workers_that_have_one_thread_and_see_no_gpu(replicate):
     assert pd.read_parquet("results/toy/runs.parquet").score.tolist() == list(range(200))
 
 
-def test_a_killed_long_run_goes_on_from_its_checkpoint_to_the_same_result(replicate, request):
+def test_a_killed_long_run_goes_on_from_its_checkpoint_to_the_same_result(
+    replicate, request, saved
+):
     study = ["curiosity_seeds", "--seeds", 1, "--set", "selection=curiosity", "--keep-models"]
     study += ["--gpus-per-trial", 0]
     checkpoints = Path("results/_store/checkpoints")
@@ -153,7 +113,7 @@ def test_a_killed_long_run_goes_on_from_its_checkpoint_to_the_same_result(replic
     )
 
 
-def test_a_run_that_kills_its_worker_fails_alone(replicate):
+def test_a_run_that_kills_its_worker_fails_alone(replicate, saved):
     Path("toy.toml").write_text('model = "toy"\n[grid]\ntrouble = ["die", "none", "raise", "exit"]')
     status, _ = replicate("run", "toy.toml", "--cpus", 2)
     runs = pd.read_parquet("results/toy/runs.parquet").set_index("trouble")

@@ -12,6 +12,8 @@ import pytest
 from replicate.engine.cleanup import clean_up
 from replicate.engine.environment import engine_environment
 
+pytestmark = pytest.mark.usefixtures("saved")
+
 HEAD = """
 import ray, sys
 context = ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False)
@@ -73,7 +75,8 @@ def test_four_trials_share_one_gpu_at_once(replicate, address, tmp_path):
     [
         ("curiosity_seeds --seeds 2 --set epochs=2", "production_isolated"),
         (
-            "theta_lambda --seeds 2 --set theta=0.7,0.8 --set lambda=0.2 --set stimuli=20",
+            "theta_lambda --seeds 2 --set theta=0.7,0.8 --set lambda=0.2 --set stimuli=20"
+            " --set rank=8",
             "corrected",
         ),
     ],
