@@ -26,6 +26,7 @@ class Picture:
     name: str
     png: bytes
     description: str
+    setting: str
 
 
 @dataclass
@@ -35,14 +36,14 @@ class Outputs:
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
+    setting: str = ""  # that of what is added next
 
-    def table(self, title: str, rows: Rows, caption: str, in_terminal: bool = True) -> None:
-        self.tables.append(Table(title, rows, caption))
-        if in_terminal:
-            self.lines += [title, for_terminal(rows[:ROWS_IN_TERMINAL])]
-            if rows[ROWS_IN_TERMINAL:]:
-                self.lines.append(f"and {len(rows) - ROWS_IN_TERMINAL} more rows")
-            self.lines += [caption, ""]
+    def table(self, title: str, rows: Rows, caption: str) -> None:
+        self.tables.append(Table(title + f": {self.setting}" * bool(self.setting), rows, caption))
+        self.lines += [title, for_terminal(rows[:ROWS_IN_TERMINAL])]
+        if rows[ROWS_IN_TERMINAL:]:
+            self.lines.append(f"and {len(rows) - ROWS_IN_TERMINAL} more rows")
+        self.lines += [caption, ""]
 
     def write(self, name: str, content: bytes) -> None:
         # Listed first, so that a file of an interrupted analysis is not taken for the user's.

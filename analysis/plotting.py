@@ -84,7 +84,8 @@ def save(figure: Figure, outputs: Outputs, name: str, notes: Iterable[str]) -> N
             figure.savefig(content, format=suffix, dpi=200, bbox_inches="tight")
         outputs.write(f"figures/{name}.{suffix}", content.getvalue())
         if suffix == "png":
-            outputs.pictures.append(Picture(name, content.getvalue(), f"{title}. {footer}"))
+            described = f"{title}. {footer}"
+            outputs.pictures.append(Picture(name, content.getvalue(), described, outputs.setting))
 
 
 def file_name(text: str) -> str:

@@ -20,7 +20,7 @@ def for_each_setting(
 ) -> None:
     settings = list(islice(results.split(axes), MAX_TABULATED + 1))
     for position, own in enumerate(settings[:MAX_TABULATED]):
-        shown = len(outputs.lines)
+        shown, outputs.setting = len(outputs.lines), own.label
         outputs.lines += [f"--- {own.label}"] if own.label else []
         if own.finished.empty:
             outputs.lines += ["No finished runs.", *own.notes()]
