@@ -50,8 +50,8 @@ def _judge(results: Results, outputs: Outputs) -> list[Verdict]:
     outputs.write("verdicts.parquet", sink.getvalue().to_pybytes())
     if figure := display.draw_settings(verdicts):
         tested = [own for own in verdicts if own.verdict != "not testable"]
-        shared = [note for note in tested[0].notes if all(note in own.notes for own in tested)]
-        notes = [f"Seeds: {max(own.n for own in verdicts)}.", display.METHOD.partition(" Int")[0]]
+        shared = display.shared_notes(tested)
+        notes = [f"Seeds: {max(own.n for own in verdicts)}.", display.TESTS]
         if any(own.is_partial for own in verdicts):
             notes.append("* Judged on those of its values that this study has.")
         plotting.save(

@@ -11,10 +11,8 @@ from matplotlib.figure import Figure
 
 from .judge import Verdict
 
-METHOD = (
-    "Tests are one-sided at .05 over paired seeds, with Holm's correction over the claims. "
-    "Intervals are 90% and unadjusted."
-)
+TESTS = "Tests are one-sided at .05 over paired seeds, with Holm's correction over the claims."
+METHOD = f"{TESTS} Intervals are 90% and unadjusted."
 LOOKS = {
     "supported": ("✓", "#7fcdb2"),
     "contradicted": ("✗", "#f0a273"),
@@ -57,13 +55,16 @@ def tally(verdicts: Sequence[Verdict]) -> str:
     return ", ".join(f"{counts[name]} {name}" for name in LOOKS if name in counts)  # type: ignore[index]
 
 
+def shared_notes(verdicts: Sequence[Verdict]) -> list[str]:
+    return [note for note in verdicts[0].notes if all(note in own.notes for own in verdicts)]
+
+
 def for_terminal(verdicts: Sequence[Verdict]) -> str:
     lines = [f"Verdicts on {verdicts[0].data_kind}: {tally(verdicts)}"]
     if len(verdicts) > MAX_LISTED:
         for claim in dict.fromkeys(own.claim for own in verdicts):
             same = [own for own in verdicts if own.claim == claim]
-            shared = [note for note in same[0].notes if all(note in own.notes for own in same)]
-            lines += [f"  {claim}", f"      {'; '.join([tally(same), *shared])}"]
+            lines += [f"  {claim}", f"      {'; '.join([tally(same), *shared_notes(same)])}"]
         return "\n".join([*lines, "Each setting's verdict is in verdicts.parquet and the report."])
     for own in verdicts:
         lines.append(f"  {own.verdict:<13} {own.claim}" + f" ({own.setting})" * bool(own.setting))

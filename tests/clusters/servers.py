@@ -29,11 +29,6 @@ def free_ports(count):
         return [own.getsockname()[1] for own in held]
 
 
-def is_listening(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
-
-
 def kill_tree(process):
     with suppress(psutil.Error):
         parent = psutil.Process(process.pid)
