@@ -1,12 +1,12 @@
 """Table 1, Figures 2 to 4 and the learning rates of Gelderloos et al. (2020)."""
 
-from . import plotting, text_tables
-from .gelderloos import figures, published, rates, table1
-from .intervals import describe_seeds, mean_over_seeds
-from .outputs import Outputs
-from .pipeline import run_script
-from .settings import for_each_setting
-from .study_folder import Results
+from analysis.gelderloos import figures, published, rates, table1
+from replicate.cli.paper_script import run_script
+from replicate.reporting import plotting, text_tables
+from replicate.reporting.intervals import describe_seeds, mean_over_seeds
+from replicate.reporting.outputs import Outputs
+from replicate.reporting.settings import for_each_setting
+from replicate.verdicts.results import Results
 
 LEARNING = {"comprehension": "figure2_comprehension", "production": "figure3_production"}
 OVERLAP, RATES = "figure4_overlap", "learning_rates"
@@ -25,7 +25,7 @@ def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> 
         if results.finished.empty:
             return
     used = results.runs.groupby("selection", sort=False)["lr"].first()
-    rate = ", ".join(f"{own:g} ({name})" for name, own in used.items())
+    rate = ", ".join(f"{value:g} ({name})" for name, value in used.items())
     if used.nunique() == 1:
         rate = f"{used.iloc[0]:g}"
     notes = [f"Learning rate {rate}, {results.runs['epochs'].iloc[0]} epochs.", *results.notes()]
@@ -34,12 +34,12 @@ def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> 
     if prefix is not None:
         _draw_curves(results, outputs, prefix, notes)
         for name, render in TABLES.items():
-            outputs.write(f"figures/{prefix}{name}", render(rows, caption).encode())
+            outputs.files[f"figures/{prefix}{name}"] = render(rows, caption).encode()
 
 
 def _rank_rates(results: Results, outputs: Outputs, prefix: str | None) -> float | None:
     runs = rates.comparable_runs(results.runs, len(results.planned["lr"]))
-    notes = results.notes(counts_left_out=False)
+    notes = results.notes(counts_diverged=False)
     if not (runs["status"] == "ok").any():
         outputs.lines.append("No ranking of rates yet: no condition and seed has them all.")
         outputs.lines += notes

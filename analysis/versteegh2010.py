@@ -6,12 +6,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from . import plotting
-from .intervals import describe_seeds, format_mean, mean_over_seeds
-from .outputs import Outputs
-from .pipeline import run_script
-from .settings import for_each_setting
-from .study_folder import Results
+from replicate.cli.paper_script import run_script
+from replicate.reporting import plotting
+from replicate.reporting.intervals import describe_seeds, format_mean, mean_over_seeds
+from replicate.reporting.outputs import Outputs
+from replicate.reporting.settings import for_each_setting
+from replicate.verdicts.results import Results
 
 BASELINE, LEARNING_CURVES, FINAL_ACCURACY = FIGURES = (
     "figure1_baseline",
@@ -61,7 +61,7 @@ def _draw_all(results: Results, final: pd.DataFrame, outputs: Outputs, prefix: s
     )
     for name, selected, needs in drawings:
         if selected is not None and selected.empty:
-            if results.about.has_curves:
+            if results.header.study.curves != []:
                 outputs.lines.append(f"No {name}: no stored run at {needs} is among [[curves]].")
             continue
         figure = Figure(figsize=(6.2, 3.3), layout="constrained")

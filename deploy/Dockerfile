@@ -10,7 +10,6 @@ COPY analysis analysis
 COPY replicate replicate
 COPY search_spaces search_spaces
 COPY trainables trainables
-COPY wordlearn_io wordlearn_io
 RUN pip install --no-cache-dir --constraint constraints.txt '.[cluster]'
 
 RUN useradd --create-home --uid 1000 ray

@@ -18,7 +18,6 @@ file_mounts:
   ~/wordlearn/replicate: replicate
   ~/wordlearn/search_spaces: search_spaces
   ~/wordlearn/trainables: trainables
-  ~/wordlearn/wordlearn_io: wordlearn_io
   ~/wordlearn/constraints.txt: constraints.txt
   ~/wordlearn/pyproject.toml: pyproject.toml
   ~/wordlearn/LICENSE: LICENSE

@@ -1,6 +1,7 @@
-"""The service: plans studies, runs them on Ray Tune and stores the results."""
+"""The service: plans studies, runs them on Ray Tune, stores the results and judges claims."""
 
-from replicate.api import Results, load, run
-from wordlearn_io.errors import InputError
+from replicate.api import load, run
+from replicate.verdicts.results import Results
+from trainables.errors import InputError
 
 __all__ = ["InputError", "Results", "load", "run"]

@@ -1,6 +1,6 @@
 """`python -m replicate.grid STUDY` is `replicate run STUDY`."""
 
-from replicate.cli import main
+from replicate.cli.app import main
 
 if __name__ == "__main__":
     main("run")

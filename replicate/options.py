@@ -1,56 +1,32 @@
-"""What a user asked for, on the command line or from Python."""
+"""The options of `replicate run` and `replicate.run`, with their defaults and help."""
 
+import os
 import shlex
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from replicate.resources import Request
-from wordlearn_io.errors import InputError
+from cyclopts import Parameter
 
+from trainables.errors import InputError
 
-@dataclass(frozen=True)
-class Order:
-    study: str
-    seeds: int | None
-    values: Mapping[str, list[Any]]
-    data: str | None
-    store: str
-    name: str | None
-    request: Request
-    dry_run: bool = False
-    keep_models: bool = False
-    checkpoint_seconds: float = 60
-    wait_for_store: float = 300
-
-    def __post_init__(self) -> None:
-        for option in ("checkpoint_seconds", "wait_for_store"):
-            if not (seconds := getattr(self, option)) >= 0:
-                raise InputError(f"--{option.replace('_', '-')} must be 0 or more; got {seconds}.")
-
-    @property
-    def folder_name(self) -> str:
-        return Path(self.study).stem if self.name is None else self.name
-
-    def command(self) -> str:
-        """The command that repeats the results, on whatever resources."""
-        words = ["replicate", "run", self.study]
-        for key, values in self.values.items():
-            words += ["--set", f"{key}={','.join(map(str, values))}"]
-        options = {"--seeds": self.seeds, "--data": self.data, "--name": self.name}
-        options["--store"] = None if self.store == "results" else self.store
-        for option, value in options.items():
-            words += [] if value is None else [option, str(value)]
-        return shlex.join(words + ["--keep-models"] * self.keep_models)
+DEFAULT_STORE = "results"
+DEFAULT_SECONDS_FOR_NODES = 900  # a cloud node must boot, and then install PyTorch
+RAY_JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+_REPEATABLE = Parameter(accepts_keys=False, metavar="KEY=V")
 
 
-def parse_assignments(assignments: Sequence[str]) -> dict[str, list[Any]]:
-    """Each --set KEY=V[,V...]."""
-    parsed: dict[str, list[Any]] = {}
+class CommandLineText(str):
+    """A value from the command line, which may stand for a number or a switch."""
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, list[CommandLineText]]:
+    """Parse each --set KEY=V[,V...]."""
+    parsed = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
-        values = [Typed(value.strip()) for value in text.split(",")]
+        values = [CommandLineText(value.strip()) for value in text.split(",")]
         if not (key and equals and all(values)):
             raise InputError(f"--set takes KEY=VALUE or KEY=VALUE,VALUE,...; got {assignment!r}.")
         if key in parsed:
@@ -59,5 +35,81 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, list[Any]]:
     return parsed
 
 
-class Typed(str):
-    """Text from the command line, which may stand for a number or a switch."""
+@dataclass(kw_only=True)
+class RunOptions:
+    """How a user wants a study to be run. Each field is an option on the command line too."""
+
+    seeds: int | None = None
+    """Run seeds 0 to N-1."""
+    set: Annotated[list[str] | Mapping[str, Any] | None, _REPEATABLE] = None
+    """KEY=V[,V...] replaces a parameter's value or axis. Repeatable."""
+    data: str | None = None
+    """A data set's path or s3:// URL. Default: the study's, or the model's built-in one."""
+    store: str = DEFAULT_STORE
+    """The folder or s3:// URL that keeps every run."""
+    name: str | None = None
+    """The study's folder within the store. Default: the study's name."""
+    dry_run: bool = False
+    """Show the runs planned, stored and to do, and start nothing."""
+    address: str | None = None
+    """HOST:PORT of a running Ray cluster, or auto. Default: within a Ray job its cluster, and
+    otherwise a private Ray on this machine."""
+    cpus: int | None = None
+    """Cores to use. Default: all that affinity and SLURM allow."""
+    gpus_per_trial: float | None = None
+    """The GPU fraction for each trial; 0 for CPUs. Default: for the curiosity agent, chosen from
+    the GPUs present; otherwise 0."""
+    keep_models: bool = False
+    """Keep each run's best weights as safetensors."""
+    checkpoint_seconds: float = 60
+    """How often a long run saves its state."""
+    wait_for_nodes: float | None = None
+    """Seconds to wait for nodes that a cluster lacks. Default: 900 where its `ray up` file allows
+    them, and otherwise a refusal at once."""
+    wait_for_store: float = 300
+    """Seconds to wait for a store that stops taking writes."""
+
+    def __post_init__(self) -> None:
+        given = parse_assignments(self.set) if isinstance(self.set, list) else self.set or {}
+        self.axes = {key: _as_list(values) for key, values in given.items()}
+        self.store = os.fspath(self.store)
+        self.data = None if self.data is None else os.fspath(self.data)
+        self.address = self.address or _surrounding_cluster()
+        for option in ("checkpoint_seconds", "wait_for_nodes", "wait_for_store"):
+            if not (seconds := getattr(self, option) or 0) >= 0:
+                raise InputError(f"--{option.replace('_', '-')} must be 0 or more; got {seconds}.")
+        if self.cpus is not None and self.cpus < 1:
+            raise InputError(f"--cpus must be at least 1; got {self.cpus}.")
+        if self.gpus_per_trial and not 0.01 <= self.gpus_per_trial <= 1:
+            raise InputError(
+                f"--gpus-per-trial is 0 or a fraction from 0.01 to 1; got {self.gpus_per_trial:g}."
+            )
+
+    @property
+    def seconds_for_nodes(self) -> float:
+        return DEFAULT_SECONDS_FOR_NODES if self.wait_for_nodes is None else self.wait_for_nodes
+
+    def command(self, study: str) -> str:
+        """Return the command that repeats the results, on whatever hardware."""
+        words = ["replicate", "run", study]
+        for key, values in self.axes.items():
+            words += ["--set", f"{key}={','.join(map(str, values))}"]
+        for option in ("seeds", "data", "name", "store"):
+            if (value := getattr(self, option)) != getattr(RunOptions, option):
+                words += [f"--{option}", str(value)]
+        if self.keep_models:
+            words.append("--keep-models")
+        return shlex.join(words)
+
+
+def _as_list(values: Any) -> list[Any]:
+    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return [value.item() if hasattr(value, "item") else value for value in several]  # from NumPy
+
+
+def _surrounding_cluster() -> str | None:
+    """Find the Ray that the caller has started, or whose job this process is."""
+    ray = sys.modules.get("ray")
+    if ray and ray.is_initialized():
+        return str(ray.get_runtime_context().gcs_address)
+    return "auto" if RAY_JOB_VARIABLE in os.environ else None

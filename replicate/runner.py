@@ -1,197 +1,130 @@
-"""Runs a study: planned minus stored, through the engine, into the store."""
+"""Runs a study. It prints nothing, and tells a `Listener` how it goes.
 
-import shlex
-from contextlib import ExitStack, suppress
-from dataclasses import replace
-from datetime import UTC, datetime
-from functools import partial
+study file → planned runs → minus stored runs → packs → Ray Tune → store → tables → report
+"""
 
-from replicate.checks import unplanned_values
-from replicate.computing import Computation, check_stored_metrics
-from replicate.console import err, out, warn
-from replicate.durability import check_outlives_job
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from replicate.collection import Collector
 from replicate.engine.client import Engine, check_reachable
+from replicate.engine.job import make_job
 from replicate.engine.messages import EngineError, Job
-from replicate.experiment import Experiment, resolve
-from replicate.ledger import Ledger
-from replicate.order import Order
-from replicate.outbox import Outbox, unsent_folder
-from replicate.plan import count_runs
-from replicate.publish import prepare_tables, publish, published_text, withdraw_outputs
-from replicate.recorder import Recorder
-from replicate.report import show_results
-from replicate.resources import local_hardware
-from replicate.scheduling import make_schedule
-from replicate.store import Store
-from replicate.view import Definition, View, list_views
-from wordlearn_io.errors import InputError
+from replicate.listener import Listener
+from replicate.options import RunOptions
+from replicate.planning.resolve import make_plan
+from replicate.reporting.folder import StudyFolder, list_folders
+from replicate.reporting.publish import Publisher
+from replicate.storage.job_folders import check_outlives_job
+from replicate.storage.outbox import Outbox
+from replicate.storage.store import Store
+from replicate.study_ledger import StudyLedger
+from replicate.verdicts.results import Results
+from trainables.errors import InputError
 
 SECONDS_TO_SEND_ON_INTERRUPT = 3
 
+log = logging.getLogger(__name__)
 
-def run_study(order: Order) -> bool:
-    """Return whether every planned run is stored."""
-    experiment, store = resolve(order), Store(order.store)
+
+@dataclass(frozen=True)
+class StudyRun:
+    """How a command left a study."""
+
+    ledger: StudyLedger
+    publisher: Publisher
+    was_dry: bool = False
+
+    def results(self) -> Results:
+        return self.publisher.preview() if self.was_dry else self.publisher.folder.read()
+
+
+def run_study(study: str, options: RunOptions, listener: Listener) -> StudyRun:
+    plan, store = make_plan(study, options), Store(options.store)
     check_outlives_job(store.root)
-    view, definition = View(store, order.folder_name), experiment.definition
-    before = view.definition()
-    _introduce(experiment, view)
-    for slip in () if order.values else unplanned_values(experiment.plan):
-        warn(slip)
-    ledger = Ledger(experiment.plan, store)
-    check_stored_metrics(ledger)
-    _show_counts(ledger)
-    job = _make_job(experiment, ledger, order)
-    _announce_replacement(view, before, ledger)
-    if order.dry_run:
-        return True
-    if not job and (text := published_text(view, definition, ledger)) is not None:
-        show_results(view, definition, ledger, text)
-        return ledger.is_complete()
+    folder = StudyFolder.within(store, Path(study).stem if options.name is None else options.name)
 
-    if job and job.request.address:
-        check_reachable(job.request.address)
+    ledger = StudyLedger(plan, store)
+    publisher = Publisher(folder, ledger, options.command(study))
+    listener.planned(folder, ledger)
+    job, schedule = make_job(ledger, options)
+    if job:
+        listener.scheduled(schedule, options.address)
+    if options.dry_run:
+        return StudyRun(ledger, publisher, was_dry=True)
+
+    summary = None if job else publisher.unchanged_summary()
+    if summary is None:
+        if job and options.address:
+            check_reachable(options.address)
+        with _writing_to(store, publisher, options) as outbox:
+            if job:
+                _catch_up_with_other_commands(publisher, ledger, outbox, listener)
+                _compute_missing_runs(job, Collector(ledger, publisher, outbox, listener))
+            summary = outbox.patiently(publisher.publish)
+    listener.published(summary)
+    return StudyRun(ledger, publisher)
+
+
+@contextmanager
+def _writing_to(store: Store, publisher: Publisher, options: RunOptions) -> Iterator[Outbox]:
+    """Hold the study's folder, and deliver what earlier commands could not."""
     with ExitStack() as held:
         try:
             store.create()
-            held.enter_context(view.exclusive())
-            withdraw_outputs(view)
-            definition.started_at = datetime.now(UTC)
-            view.define(definition)
+            held.enter_context(publisher.folder.exclusive())
+            publisher.begin()
         except OSError as error:
             if not error.strerror:  # S3's, which says it all
                 raise
             raise InputError(
                 f"cannot write to the store {store.root}: {error.strerror}."
             ) from error
-        outbox = held.enter_context(Outbox(store, order.wait_for_store))
+        outbox = held.enter_context(Outbox(store, options.wait_for_store))
         outbox.settle()
-        if job:
-            outbox.patiently(partial(_wait_for_overlapping_studies, view, definition, ledger))
-            expected = len(ledger.to_do())
-            ledger = outbox.patiently(partial(Ledger, experiment.plan, store))
-            if len(ledger.to_do()) != expected:
-                _show_counts(ledger)
-        _finish(experiment, view, ledger, outbox, job)
-    return ledger.is_complete()
+        yield outbox
 
 
-def _finish(
-    experiment: Experiment, view: View, ledger: Ledger, outbox: Outbox, job: Job | None
+def _catch_up_with_other_commands(
+    publisher: Publisher, ledger: StudyLedger, outbox: Outbox, listener: Listener
 ) -> None:
-    definition = experiment.definition
-    recorder = outbox.patiently(partial(Recorder, ledger, outbox))
+    """Wait for studies that compute some of the same runs, and take in what they stored."""
+    missing = {run.id for run in ledger.to_do()}
+    for other in outbox.patiently(lambda: list_folders(ledger.store)):
+        with suppress(InputError, OSError):
+            is_running = other.name != publisher.folder.name and other.is_running()
+            header = other.header() if is_running else None
+            # Only for one that started earlier, so that two never wait for each other.
+            if not header or header.started_at >= publisher.started_at:
+                continue
+            if missing & StudyLedger(header.plan(), ledger.store).runs.keys():
+                log.info(f"The study {other.name} is computing some of the same runs.")
+                with other.exclusive():
+                    pass
+    outbox.patiently(ledger.refresh)
+    outbox.patiently(ledger.advance)
+    if missing != {run.id for run in ledger.to_do()}:
+        listener.recounted()
+
+
+def _compute_missing_runs(job: Job, collector: Collector) -> None:
+    """Whatever ends the work early, the results so far reach the store."""
+    outbox = collector.outbox
     try:
-        with ExitStack() as running:
-            if job and ledger.to_do():
-                engine = running.enter_context(Engine(job))
-                running.callback(recorder.write)  # before the engine, which takes a second to stop
-                Computation(experiment, view, ledger, recorder, outbox).run(engine)
-            recorder.write()
-            outbox.settle()
+        if collector.ledger.to_do():
+            with Engine(job) as engine:
+                collector.collect(engine)
     except EngineError as error:
-        err.print(f"error: {error}", style="red")
-        outbox.settle()
+        log.error(error)
     except InputError:
         outbox.settle()
         raise
     except KeyboardInterrupt:
-        _sum_up_interruption(view, definition, ledger, outbox)
+        collector.write_tables()
+        is_sent = outbox.settle(SECONDS_TO_SEND_ON_INTERRUPT)
+        collector.listener.interrupted(None if is_sent else outbox.describe_unsent())
         raise
-    text = outbox.patiently(partial(publish, view, definition, ledger))
-    show_results(view, definition, ledger, text)
-
-
-def _sum_up_interruption(
-    view: View, definition: Definition, ledger: Ledger, outbox: Outbox
-) -> None:
-    outbox.attempt(prepare_tables(view, definition, ledger))
-    if not outbox.settle(SECONDS_TO_SEND_ON_INTERRUPT):
-        out.print(f"Interrupted; {outbox.describe_unsent()}")
-        return
-    out.print(
-        f"Interrupted with {len(ledger.runs) - len(ledger.to_do())} of {len(ledger.runs)} runs "
-        "stored. The same command finishes the study. For a report of the runs so far: "
-        + shlex.join(["replicate", "report", view.name, "--store", str(ledger.store.root)])
-    )
-
-
-def _introduce(experiment: Experiment, view: View) -> None:
-    plan, sizes = experiment.plan, experiment.sizes()
-    counts = f"conditions: {len(plan.conditions)}, seeds: {plan.study.seeds}"
-    out.print(f"Study {view.name}: {plan.model.name}; {counts}")
-    for size in sizes:
-        out.print(f"Data: {plan.data.kind} ({plan.data.name})" + f"; {size}" * bool(size))
-    if search := plan.study.search:
-        out.print(
-            f"Search: {search.candidates} candidates for {', '.join(search.space)}"
-            f"{' in each condition' * search.per_condition}, on {search.seeds} seeds of their own; "
-            f"at most {count_runs(plan.study)} runs in all"
-        )
-
-
-def _show_counts(ledger: Ledger) -> None:
-    planned, left = len(ledger.runs), len(ledger.to_do())
-    so_far = " so far" if ledger.exploration and not ledger.exploration.is_over else ""
-    out.print(f"Runs: {planned} planned{so_far}, {planned - left} stored, {left} to do")
-
-
-def _make_job(experiment: Experiment, ledger: Ledger, order: Order) -> Job | None:
-    """Say what the work will run on; None if there is none."""
-    plan, to_do, request = experiment.plan, ledger.to_do(), order.request
-    if not to_do:
-        return None
-    if request.gpus_per_trial is None and not plan.model.prefers_gpu:
-        request = replace(request, gpus_per_trial=0)
-    if request.address:
-        hardware = None
-        out.print(f"Work: packed for the cluster at {request.address} once it is reached")
-    else:
-        hardware = local_hardware(request)
-        estimates = experiment.estimates(to_do)
-        out.print(f"Work: {make_schedule(to_do, estimates, hardware, request.gpus_per_trial)}")
-    if resumed := len(ledger.store.run_ids_in("checkpoints") & {run.id for run in to_do}):
-        out.print(f"Runs that go on from a checkpoint: {resumed}")
-    return Job(
-        experiment.code,
-        plan.model,
-        experiment.data_file,
-        plan.data.hash,
-        request,
-        hardware,
-        [str(unsent_folder(ledger.store)), str(ledger.store.file("").absolute())],
-        order.checkpoint_seconds,
-    )
-
-
-def _announce_replacement(view: View, before: Definition | None, ledger: Ledger) -> None:
-    with suppress(InputError):  # its parameters are no longer the model's
-        if not before or (before.study, before.data, before.model_version) == (
-            ledger.plan.study,
-            ledger.plan.data,
-            ledger.plan.model.version,
-        ):
-            return
-        earlier = Ledger(before.plan(), ledger.store)
-        if not earlier.records.keys() <= ledger.runs.keys():
-            why = ", as the model's code has changed" * (
-                before.study.model == ledger.plan.study.model
-                and before.model_version not in (None, ledger.plan.model.version)
-            )
-            out.print(
-                f"This replaces the tables and figures in {view.folder} ({len(earlier.records)} "
-                f"runs on {before.data.name} data){why}. Their runs stay stored; --name keeps both."
-            )
-
-
-def _wait_for_overlapping_studies(view: View, definition: Definition, ledger: Ledger) -> None:
-    """Only for one that started earlier, so that two never wait for each other."""
-    needed = {run.id for run in ledger.to_do()}
-    for other in list_views(ledger.store):
-        with suppress(InputError):
-            theirs = other.name != view.name and other.folder.is_locked() and other.definition()
-            is_earlier = theirs and theirs.started_at < definition.started_at
-            if theirs and is_earlier and needed & Ledger(theirs.plan(), ledger.store).runs.keys():
-                out.print(f"The study {other.name} is computing some of the same runs.")
-                with other.exclusive():
-                    pass
+    outbox.settle()

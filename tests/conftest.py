@@ -5,10 +5,10 @@ import pytest
 from hypothesis import settings
 from matplotlib.figure import Figure
 
-from replicate import registry
-from replicate.cli import execute
+from replicate.cli.app import execute
+from replicate.planning import registry
 from tests import needs
-from trainables.execution import Execution
+from trainables.worker.execution import Execution
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -60,7 +60,7 @@ def no_ray(monkeypatch):
                 yield [outcome]
 
     monkeypatch.setattr("replicate.runner.Engine", InProcessEngine)
-    monkeypatch.setattr("replicate.recorder.MAX_WAIT_SECONDS", 0)  # a file a run
+    monkeypatch.setattr("replicate.storage.recorder.MAX_WAIT_SECONDS", 0)  # a file a run
     return computed
 
 

@@ -179,6 +179,6 @@ class Model(ABC, Generic[P, D]):
 
     def make_parameters(self, values: Mapping[str, Value]) -> P:
         """From checked values under their public names, with defaults for the rest."""
-        own = fields(self.parameters)  # type: ignore[arg-type]
-        names = {item.metadata.get("alias", item.name): item.name for item in own}
+        declared = fields(self.parameters)  # type: ignore[arg-type]
+        names = {item.metadata.get("alias", item.name): item.name for item in declared}
         return self.parameters(**{names[name]: value for name, value in values.items()})

@@ -5,8 +5,8 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from wordlearn_io.errors import InputError
-from wordlearn_io.files import read_text
+from trainables.errors import InputError
+from trainables.files import read_text
 
 
 def read_csv_rows(

@@ -1,7 +1,14 @@
-"""The one error that is the user's to fix."""
+"""The one error that is the user's to fix, and the wording of messages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+INSTALL = {
+    "speech": "pip install -c constraints.txt -e '.[speech]'",
+    "synthesis": "pip install -c constraints.txt -e '.[synthesis]'",
+    "pictures": "make .venv-pictures, and use .venv-pictures/bin/replicate for this command",
+}
 
 
 class InputError(Exception):
@@ -22,3 +29,17 @@ def list_problems(headline: str, problems: Sequence[str], shown: int = 20) -> In
     if len(problems) > shown:
         lines.append(f"  and {len(problems) - shown} more")
     return InputError("\n".join([headline, *lines]))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs {error.name}. In the project's folder, run: {INSTALL[extra]}"
+        ) from error

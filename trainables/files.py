@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
 
 
 def read_text(path: Path) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from wordlearn_io.errors import InputError
-from wordlearn_io.files import write_whole
+from trainables.errors import InputError
+from trainables.files import write_whole
 
 HEADER_KEY = b"wordlearn"
 

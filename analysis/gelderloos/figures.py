@@ -4,10 +4,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .. import plotting
-from ..intervals import mean_over_seeds
-from . import published
-from .rates import SCORES
+from analysis.gelderloos import published
+from analysis.gelderloos.rates import SCORES
+from replicate.reporting import plotting
+from replicate.reporting.intervals import mean_over_seeds
 
 LOOKS = {
     condition: {"color": colour, "marker": marker}
@@ -28,10 +28,10 @@ def draw_learning(curves: pd.DataFrame, score: str, baseline: float, title: str)
     train, test = figure.subplots(1, 2, sharey=score == "comprehension")
     for axes, column in ((train, f"train_{score}"), (test, score)):
         for condition, look in LOOKS.items():
-            own = curves[curves["selection"] == condition]
-            if own.empty:
+            selected = curves[curves["selection"] == condition]
+            if selected.empty:
                 continue
-            by_seed = own.pivot(index="step", columns="seed", values=column)
+            by_seed = selected.pivot(index="step", columns="seed", values=column)
             axes.plot(by_seed.index, by_seed, color=look["color"], linewidth=0.5, alpha=0.35)
             axes.plot(by_seed.mean(axis=1), label=condition, markevery=0.12, zorder=3, **look)
         axes.set(xlabel="Epoch", xlim=(0, None))
@@ -67,10 +67,10 @@ def draw_rates(runs: pd.DataFrame, best: float, title: str) -> Figure:
     panels = figure.subplots(1, 2)
     for axes, score in zip(panels, SCORES, strict=True):
         for condition, look in LOOKS.items():
-            own = runs[runs["selection"] == condition]
-            if not own.empty:
-                axes.plot(own["lr"], own[score], ".", color=look["color"], alpha=0.4)
-                axes.plot(own.groupby("lr")[score].mean(), label=condition, **look)
+            selected = runs[runs["selection"] == condition]
+            if not selected.empty:
+                axes.plot(selected["lr"], selected[score], ".", color=look["color"], alpha=0.4)
+                axes.plot(selected.groupby("lr")[score].mean(), label=condition, **look)
         diverged = runs[runs["status"] == "diverged"]
         if not diverged.empty:
             axes.plot(diverged["lr"], diverged[score], "kx", clip_on=False, label="diverged")

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from . import published
+from analysis.gelderloos import published
 
 HEADER = ["Selection", "n", "Comprehension", "Paper", "Production", "Paper", "Isolated"]
 CAPTION = (
@@ -17,11 +17,11 @@ def build_rows(runs: pd.DataFrame) -> list[list[str]]:
     """From the runs of one learning rate, diverged and failed ones included."""
     rows = [HEADER]
     for condition in published.CONDITIONS:
-        own = runs[runs["selection"] == condition]
-        if own.empty:
+        selected = runs[runs["selection"] == condition]
+        if selected.empty:
             continue
-        finished = own[own["status"] == "ok"]
-        n = f"{len(finished)}" + (f" of {len(own)}" if len(finished) < len(own) else "")
+        finished = selected[selected["status"] == "ok"]
+        n = f"{len(finished)}" + (f" of {len(selected)}" if len(finished) < len(selected) else "")
         row = [condition, n]
         for score, table in published.TABLE_1.items():
             row += [_ours(finished[score]), _cell(*table[condition])]

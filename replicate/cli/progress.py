@@ -3,18 +3,18 @@
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from types import TracebackType
-from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from replicate.console import out
-from trainables.events import Advance, Event, Outcome
+from replicate.cli.console import out
+from trainables.worker.events import Advance, Event, Outcome
 
 SECONDS_BETWEEN_LINES = 10
 
 
-class StudyProgress:
+class BatchProgress:
+    """Shows how many runs are done, and how long the rest of their batch will take."""
+
     def __init__(self, costs: Mapping[str, float], reused: int, computed_before: int = 0) -> None:
         self.computed = self.failed = 0
         self._before = reused + computed_before
@@ -31,16 +31,11 @@ class StudyProgress:
             transient=True,
         )
         self._task = self._bar.add_task("", total=1)
-
-    def __enter__(self) -> Self:
         self._show("starting Ray" if self._before == self._reused else "starting workers")
         if out.is_interactive:
             self._bar.start()
-        return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def close(self) -> None:
         if out.is_interactive:
             self._bar.stop()
 
@@ -66,7 +61,7 @@ class StudyProgress:
         self._cost_left -= cost
 
     def _time_left(self, since: float, cost_then: float) -> str:
-        """From the pace since the first report, which leaves out the start-up."""
+        """Estimate it from the pace since the first report, which leaves out the start-up."""
         elapsed, done = time.monotonic() - since, self._cost_done - cost_then
         if elapsed < 2 or done <= 0:
             return "time left unknown"

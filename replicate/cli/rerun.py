@@ -1,20 +1,36 @@
 """Computes one stored run again, in this process, and compares the two results."""
 
 import json
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from replicate.console import out
-from replicate.experiment import load_data
-from replicate.own_model import load_own_model
-from replicate.record import Record, make_record
-from replicate.registry import find_model
-from replicate.store import Store, encode_records
-from replicate.view import list_views
+from replicate.cli.console import FAILED, OK, out
+from replicate.cli.studies import StoreOption
+from replicate.options import DEFAULT_STORE
+from replicate.planning.own_model import load_own_model
+from replicate.planning.registry import find_model
+from replicate.planning.resolve import load_data
+from replicate.reporting.folder import list_folders
+from replicate.storage.locations import place
+from replicate.storage.record import Record, make_record, preferred
+from replicate.storage.store import Store, encode_records
 from trainables.contract import Model, Run
-from trainables.execution import Execution
-from wordlearn_io.errors import InputError
-from wordlearn_io.places import place
+from trainables.errors import InputError
+from trainables.worker.execution import Execution
+
+
+def command(run_id: str, /, *, store: StoreOption = DEFAULT_STORE, data: str | None = None) -> int:
+    """Compute a stored run again, without Ray. Exits with 1 if the result differs.
+
+    Parameters
+    ----------
+    run_id
+        The run's id in runs.parquet, or its first characters.
+    data
+        The run's data set, if it has moved.
+    """
+    return OK if rerun(Store(store), run_id, data) else FAILED
 
 
 def rerun(store: Store, id_prefix: str, data_location: str | None) -> bool:
@@ -73,8 +89,8 @@ def rerun(store: Store, id_prefix: str, data_location: str | None) -> bool:
 
 def _own_model(store: Store, stored: Record) -> Model[Any, Any]:
     """From where the latest study of it says that it lives. The store holds no code."""
-    definitions = [own for view in list_views(store) if (own := view.definition())]
-    definitions.sort(key=lambda own: (own.model_version == stored.model_version, own.started_at))
+    definitions = [header for folder in list_folders(store) if (header := folder.header())]
+    definitions.sort(key=lambda one: (one.model_version == stored.model_version, one.started_at))
     for definition in reversed(definitions):
         if (own_model := definition.own_model) and own_model.name == stored.model:
             return load_own_model(definition.study, Path(own_model.study_folder))[0]
@@ -85,6 +101,6 @@ def _find(store: Store, id_prefix: str) -> Record:
     matches = store.read(lambda run_id: run_id.startswith(id_prefix))
     if not matches:
         raise InputError(f"the store {store.root} has no run {id_prefix!r}.")
-    if len(matches) > 1:
-        raise InputError(f"{len(matches)} run ids begin with {id_prefix!r}. Give more of it.")
-    return next(iter(matches.values()))
+    if (count := len({record.run_id for record in matches})) > 1:
+        raise InputError(f"{count} run ids begin with {id_prefix!r}. Give more of it.")
+    return reduce(preferred, matches)

@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 10
 
 
 def clean_up(session: int, folder: Path) -> None:
-    """Ray holds nothing worth saving, so it gets no time to stop."""
+    """Kill the session's processes at once, as Ray holds nothing worth saving."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while _kill_members(session) and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -19,9 +19,9 @@ from urllib.parse import urlsplit
 
 from replicate.engine.cleanup import clean_up
 from replicate.engine.environment import engine_environment, temporary_root
-from replicate.engine.messages import Batch, EngineError, Job
-from trainables.events import Event, Outcome
-from wordlearn_io.errors import InputError
+from replicate.engine.messages import Batch, BatchFinished, EngineError, Failure, Job, Progress
+from trainables.errors import InputError
+from trainables.worker.events import Event, Outcome
 
 LOG_LINES_SHOWN = 15
 SECONDS_TO_STOP = 1.5
@@ -30,6 +30,8 @@ POLL_SECONDS = 0.25
 
 
 class Engine:
+    """A running Ray, which takes batches and gives back their events."""
+
     def __init__(self, job: Job) -> None:
         self._job, self._has_job, self._open_batches = job, False, 0
 
@@ -63,10 +65,10 @@ class Engine:
             self._stop()
 
     def _let_workers_tidy_up(self) -> None:
-        """A cluster's nodes outlive the study, and so would the workers' temporary files."""
+        """Wait until the workers have removed their files: a cluster outlives the study."""
         with suppress(EOFError, ConnectionError):
             while self._open_batches and self._connection.poll(SECONDS_TO_TIDY_UP):
-                if self._connection.recv() is not None:
+                if not isinstance(self._connection.recv(), BatchFinished):
                     return  # the study was stopped early
                 self._open_batches -= 1
 
@@ -89,14 +91,16 @@ class Engine:
             self._connection.send(batch)
             self._open_batches += 1
             while awaited:
-                events = self._connection.recv() if self._connection.poll(POLL_SECONDS) else []
-                if isinstance(events, Exception):
-                    raise events
-                if events is None:
-                    self._open_batches -= 1
-                    continue
-                awaited -= sum(isinstance(event, Outcome) for event in events)
-                yield events
+                match self._connection.recv() if self._connection.poll(POLL_SECONDS) else None:
+                    case Progress(events):
+                        awaited -= sum(isinstance(event, Outcome) for event in events)
+                        yield events
+                    case BatchFinished():
+                        self._open_batches -= 1
+                    case Failure(error):
+                        raise error
+                    case None:
+                        yield []
         except (EOFError, ConnectionError) as error:
             log = self._log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
             raise EngineError(
@@ -105,7 +109,7 @@ class Engine:
 
 
 def check_reachable(address: str) -> None:
-    """Ray retries a dead address for minutes, so knock first."""
+    """Refuse an address where nothing answers. Ray would retry it for minutes."""
     if address == "auto":
         return
     try:

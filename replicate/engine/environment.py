@@ -2,12 +2,11 @@
 
 import os
 import secrets
-import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from trainables.own.code import is_carried_copy
+from trainables.own.code import import_path
 
 # Ray adds up to 66 bytes to its folder for sockets, whose paths end at 103 bytes on macOS.
 MAX_TEMPORARY_ROOT = 24
@@ -18,14 +17,6 @@ THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "N
 def temporary_root() -> str:
     usual = tempfile.gettempdir()
     return usual if len(os.fsencode(usual)) <= MAX_TEMPORARY_ROOT else "/tmp"
-
-
-def import_path() -> str:
-    """The driver's, less the working folder, whose modules nothing has hashed."""
-    here, ours = Path.cwd().resolve(), Path(__file__).resolve().parents[2]
-    entries = [Path(entry).resolve() for entry in sys.path]
-    kept = [own for own in entries if own == ours or not (own == here or is_carried_copy(own))]
-    return os.pathsep.join(map(str, kept))
 
 
 def engine_environment(

@@ -8,8 +8,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from replicate.engine import cleanup
-from replicate.engine.messages import EngineError
-from wordlearn_io.errors import InputError
+from replicate.engine.messages import EngineError, Failure
+from trainables.errors import InputError
 
 
 def main(connection: Connection, folder: Path) -> None:
@@ -22,7 +22,7 @@ def main(connection: Connection, folder: Path) -> None:
             code.install(within=folder)
         serve(connection.recv(), connection.recv, folder, connection.send)
     except (InputError, EngineError) as error:
-        connection.send(error)
+        connection.send(Failure(error))
     except BaseException:
         traceback.print_exc()
     finally:
@@ -31,7 +31,7 @@ def main(connection: Connection, folder: Path) -> None:
 
 
 def _clean_up_after_driver(folder: Path) -> None:
-    """The input closes when the driver has had enough, or dies."""
+    """End Ray when the input closes, as it does when the driver has had enough, or dies."""
     os.read(sys.stdin.fileno(), 1)
     # exec stops the other threads, which could be starting more of Ray.
     os.execv(sys.executable, [sys.executable, "-P", cleanup.__file__, str(folder)])

@@ -1,18 +1,21 @@
-"""What the driver sends the engine: a user's code, a job, and then batches of runs."""
+"""What passes between the driver and the engine, which is the process that runs Ray.
+
+The driver sends a user's `Code` or None, a `Job`, and then a `Batch` at a time. The engine answers
+each batch with `Progress` until every run has an outcome, and then with `BatchFinished`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from replicate.resources import Hardware, Request
-from replicate.scheduling import Estimate
+from replicate.engine.hardware import Hardware
+from replicate.engine.scheduling import Estimate
+from replicate.options import RunOptions
 from trainables.contract import Model, Run
-from trainables.events import Event
+from trainables.errors import InputError
 from trainables.own.code import Code
-
-# None says that Tune has finished a batch, and stopped its workers.
-Send = Callable[[list[Event] | Exception | None], None]
+from trainables.worker.events import Event
 
 
 class EngineError(Exception):
@@ -21,18 +24,43 @@ class EngineError(Exception):
 
 @dataclass(frozen=True)
 class Job:
+    """What all batches of one command have in common."""
+
     code: Code | None
     model: Model[Any, Any]
     data_file: Path | None
     data_hash: str
-    request: Request
+    options: RunOptions
     hardware: Hardware | None  # for a private Ray; a cluster is asked for its own
     checkpoint_sources: Sequence[str]  # the outbox, and then the store
-    checkpoint_seconds: float
 
 
 @dataclass(frozen=True)
 class Batch:
+    """Runs to compute, in this order."""
+
     runs: Sequence[Run[Any]]
     estimates: Mapping[str, Estimate]
     checkpointed: set[str]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Events from the workers, or the engine's own notices."""
+
+    events: list[Event]
+
+
+class BatchFinished:
+    """Tune has finished a batch, and has stopped its workers."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The engine cannot go on. The driver raises the error."""
+
+    error: InputError | EngineError
+
+
+Reply = Progress | BatchFinished | Failure
+Send = Callable[[Reply], None]

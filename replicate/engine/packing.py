@@ -24,6 +24,8 @@ def linger_seconds(workers: int) -> float:
 
 
 class Packer:
+    """The runs that wait for a worker. A pack is those that one trial takes."""
+
     def __init__(
         self,
         runs: Iterable[Run[Any]],

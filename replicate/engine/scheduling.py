@@ -6,11 +6,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from replicate.packing import Pack, Packer
-from replicate.resources import Hardware
+from replicate.engine.hardware import Hardware
+from replicate.engine.packing import Pack, Packer
+from replicate.planning.plan import Plan
 from trainables.contract import Footprint, Run
-from trainables.gpu import CONTEXT_BYTES
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError, plural
+from trainables.worker.gpu import CONTEXT_BYTES
 
 # These are reasoned, not measured on a card. Several processes overlap each other's kernel
 # launches, but each pays for a CUDA context and a copy of the data.
@@ -23,17 +24,21 @@ LOGICAL_CARD_BYTES = 8 * 2**30
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
+    """What a model expects a run to cost."""
+
     seconds: float | None
     footprint: Footprint | None
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How many trials run at once, on what, and how runs are grouped into them."""
+
     runs: Sequence[Run[Any]]
     estimates: Mapping[str, Estimate]
     workers: int
-    gpu_share: float = 0
-    cpu_share: float = 1
+    gpu_fraction: float = 0
+    cpu_fraction: float = 1
     stacks: Sequence[Pack] = ()  # without them, runs are packed by time
     remark: str = ""
 
@@ -43,29 +48,38 @@ class Schedule:
 
     @property
     def packs(self) -> list[Pack]:
-        """As they would be if the estimates were right."""
+        """The packs, as they would be if the estimates were right."""
         return list(iter(self.packer().take, []))
 
     def __str__(self) -> str:
         packs = "packs sized by the first runs' times,"
         if self.stacks or self.estimates[self.runs[0].id].seconds is not None:
-            count = len(self.packs)
-            packs = f"{count} pack{'s' * (count != 1)}"
-        if not self.gpu_share:
-            return f"{packs} on {self.workers} core{'s' * (self.workers != 1)}{self.remark}"
+            packs = plural(len(self.packs), "pack")
+        if not self.gpu_fraction:
+            return f"{packs} on {plural(self.workers, 'core')}{self.remark}"
         if self.stacks:
             packs += f" of up to {max(map(len, self.stacks))} stacked runs"
-        return f"{packs.rstrip(',')}, {self.workers} at once, each on {self.gpu_share:g} of a GPU"
+        return (
+            f"{packs.rstrip(',')}, {self.workers} at once, each on {self.gpu_fraction:g} of a GPU"
+        )
+
+
+def estimate_runs(plan: Plan, runs: Sequence[Run[Any]]) -> dict[str, Estimate]:
+    model, data = plan.model, plan.data_set
+    return {
+        run.id: Estimate(model.estimate_seconds(run, data), model.footprint(run, data))
+        for run in runs
+    }
 
 
 def make_schedule(
     runs: Sequence[Run[Any]],
     estimates: Mapping[str, Estimate],
     hardware: Hardware,
-    gpu_share: float | None,
+    gpu_fraction: float | None,
 ) -> Schedule:
-    """A share of None is chosen here: from the cards present, or 0 without any."""
-    if gpu_share == 0 or (gpu_share is None and not hardware.card_bytes):
+    """Schedule the runs. Without a GPU fraction, one is chosen from the GPUs present."""
+    if gpu_fraction == 0 or (gpu_fraction is None and not hardware.card_bytes):
         return Schedule(runs, estimates, hardware.cpus)
     if not hardware.gpus:
         raise InputError(
@@ -81,44 +95,48 @@ def make_schedule(
             footprints.setdefault(footprint.stack_key, footprint)
     cores = hardware.cpus - hardware.cpus_far_from_gpus
     most_trials = min(cores, len(runs) // MIN_USEFUL_STACK) if groups else 0
-    share = gpu_share or _choose_share(list(footprints.values()), most_trials, hardware)
-    workers = hardware.gpus * int(1 / share + 1e-9)
+    fraction = gpu_fraction or _choose_fraction(list(footprints.values()), most_trials, hardware)
+    workers = hardware.gpus * int(1 / fraction + 1e-9)
     packs = []
     for group, footprint in zip(groups.values(), footprints.values(), strict=True):
-        capacity = _capacity(footprint, share, hardware)
-        if capacity < 1 and gpu_share is None:
-            on_cores = make_schedule(runs, estimates, hardware, gpu_share=0)
+        capacity = _capacity(footprint, fraction, hardware)
+        if capacity < 1 and gpu_fraction is None:
+            on_cores = make_schedule(runs, estimates, hardware, gpu_fraction=0)
             return replace(on_cores, remark=", as a run does not fit the GPU's free memory")
         if capacity < 1:
             needed = CONTEXT_BYTES + (footprint.shared_bytes + footprint.run_bytes) / USABLE_MEMORY
             raise InputError(
-                f"a run needs about {needed / 2**30:.1f} GiB, more than {share:g} of a card. Set "
-                f"--gpus-per-trial {'higher, or ' if share < 1 else ''}to 0 for the CPUs."
+                f"a run needs about {needed / 2**30:.1f} GiB, more than {fraction:g} of a GPU. Set "
+                f"--gpus-per-trial {'higher, or ' if fraction < 1 else ''}to 0 for the CPUs."
             )
         # Whole rounds of equal packs, so that the workers finish together.
-        own_workers = math.ceil(workers * len(group) / len(runs))
-        rounds = math.ceil(len(group) / (own_workers * min(capacity, MAX_STACK)))
-        size = math.ceil(len(group) / (own_workers * rounds))
+        group_workers = math.ceil(workers * len(group) / len(runs))
+        rounds = math.ceil(len(group) / (group_workers * min(capacity, MAX_STACK)))
+        size = math.ceil(len(group) / (group_workers * rounds))
         packs += [group[first : first + size] for first in range(0, len(group), size)]
     position = {run.id: index for index, run in enumerate(runs)}
     packs.sort(key=lambda pack: position[pack[0].id])
-    # A trial on a GPU mostly waits, so a lack of cores must not leave shares idle.
-    return Schedule(runs, estimates, workers, share, min(1, _round_down(cores / workers)), packs)
+    # A trial on a GPU mostly waits, so a lack of cores must not leave fractions idle.
+    return Schedule(runs, estimates, workers, fraction, min(1, _round_down(cores / workers)), packs)
 
 
-def _choose_share(footprints: Sequence[Footprint], most_trials: int, hardware: Hardware) -> float:
+def _choose_fraction(
+    footprints: Sequence[Footprint], most_trials: int, hardware: Hardware
+) -> float:
     most = min(MAX_TRIALS_PER_CARD, most_trials // hardware.gpus)
     for trials in range(most, 1, -1):
-        share = _round_down(1 / trials)
-        if all(_capacity(own, share, hardware) >= MIN_USEFUL_STACK for own in footprints):
-            return share
+        fraction = _round_down(1 / trials)
+        if all(
+            _capacity(footprint, fraction, hardware) >= MIN_USEFUL_STACK for footprint in footprints
+        ):
+            return fraction
     return 1
 
 
-def _capacity(footprint: Footprint, share: float, hardware: Hardware) -> int:
-    allowed = share * (hardware.card_bytes or LOGICAL_CARD_BYTES) - CONTEXT_BYTES
+def _capacity(footprint: Footprint, fraction: float, hardware: Hardware) -> int:
+    allowed = fraction * (hardware.card_bytes or LOGICAL_CARD_BYTES) - CONTEXT_BYTES
     return int((USABLE_MEMORY * allowed - footprint.shared_bytes) // footprint.run_bytes)
 
 
-def _round_down(share: float) -> float:
-    return math.floor(share * 1000) / 1000  # Ray counts in fixed point
+def _round_down(fraction: float) -> float:
+    return math.floor(fraction * 1000) / 1000  # Ray counts in fixed point

@@ -12,17 +12,17 @@ import ray
 
 from replicate.engine.cluster import cluster_hardware
 from replicate.engine.environment import REAL_HOME
-from replicate.engine.messages import Batch, Job, Send
+from replicate.engine.messages import Batch, BatchFinished, Job, Progress, Send
+from replicate.engine.scheduling import make_schedule
 from replicate.engine.tuning import run_schedule
-from replicate.scheduling import make_schedule
-from trainables.events import Notice
-from trainables.fingerprint import fingerprint
-from trainables.trainable import WorkerSetup
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
+from trainables.worker.events import Notice
+from trainables.worker.fingerprint import fingerprint
+from trainables.worker.trainable import WorkerSetup
 
 
 def serve(job: Job, receive: Callable[[], Batch], folder: Path, send: Send) -> None:
-    """Until the driver ends this process."""
+    """Run batch after batch, until the driver ends this process."""
     batch = receive()
     if job.hardware:
         python = shlex.quote(sys.executable)
@@ -38,25 +38,25 @@ def serve(job: Job, receive: Callable[[], Batch], folder: Path, send: Send) -> N
         )
         hardware, environment = job.hardware, {"HOME": os.environ[REAL_HOME]}
     else:
-        _join(job.request.address)
-        hardware, environment = cluster_hardware(job.request, send), {}
+        _join(job.options.address)
+        hardware, environment = cluster_hardware(job.options, send), {}
     libraries, data = job.model.libraries, _share_data(job)
     while True:
-        schedule = make_schedule(batch.runs, batch.estimates, hardware, job.request.gpus_per_trial)
+        schedule = make_schedule(batch.runs, batch.estimates, hardware, job.options.gpus_per_trial)
         if not job.hardware:
-            send([Notice(f"Work: {schedule}")])
+            send(Progress([Notice(f"Work: {schedule}")]))
         worker = WorkerSetup(
             fingerprint(libraries),
             libraries,
             job.code,
             pickle.dumps(job.model),
             data,
-            schedule.gpu_share,
-            job.checkpoint_seconds,
+            schedule.gpu_fraction,
+            job.options.checkpoint_seconds,
             environment,
         )
         run_schedule(job, batch, schedule, worker, folder / "tune", send)
-        send(None)
+        send(BatchFinished())
         batch = receive()
 
 

@@ -7,7 +7,7 @@ from ray.tune.schedulers import FIFOScheduler
 
 
 class SpareStartingWorkers(FIFOScheduler):
-    """The oldest for which no worker is starting yet.
+    """Gives a free worker the oldest trial for which no worker is starting yet.
 
     When Tune hands a trial to a free worker, it kills the one that was starting for that trial.
     Taking the very oldest, workers that are slow to start would never get up.

@@ -13,16 +13,16 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from replicate.engine.cluster import SECONDS_BETWEEN_NOTICES, Wait
-from replicate.engine.messages import Batch, EngineError, Job, Send
+from replicate.engine.messages import Batch, EngineError, Failure, Job, Progress, Send
+from replicate.engine.packing import linger_seconds
+from replicate.engine.scheduling import Schedule
 from replicate.engine.trial_order import SpareStartingWorkers
-from replicate.packing import linger_seconds
-from replicate.scheduling import Schedule
-from replicate.store import checkpoint_key
+from replicate.storage.locations import place
+from replicate.storage.store import checkpoint_key
 from trainables.contract import Result, Run
-from trainables.events import Checkpoint, Event, Notice, Outcome, Refusal
-from trainables.trainable import Assignment, PackTrainable, WorkerSetup
-from wordlearn_io.errors import InputError
-from wordlearn_io.places import place
+from trainables.errors import InputError
+from trainables.worker.events import Checkpoint, Event, Notice, Outcome, Refusal
+from trainables.worker.trainable import Assignment, PackTrainable, WorkerSetup
 
 # A dead worker may be another run's doing, or the machine's. A run fails when its trial dies
 # this often with no other run in it, and no node lost meanwhile.
@@ -66,7 +66,9 @@ class PackQueue(Searcher):
                 if content := next(filter(None, (file.read() for file in files)), None):
                     found[run_id] = ray.put(content)
         except (OSError, InputError):  # from the start, the result is the same
-            self._send([Notice("Some checkpoints cannot be read, so their runs start anew.")])
+            self._send(
+                Progress([Notice("Some checkpoints cannot be read, so their runs start anew.")])
+            )
         return found
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -76,14 +78,14 @@ class PackQueue(Searcher):
         unfinished = self._underway[trial.trial_id].runs
         for event in events:
             if isinstance(event, Refusal):
-                self._send(InputError(f"{event.text} {INSTALL_ADVICE}"))
+                self._send(Failure(InputError(f"{event.text} {INSTALL_ADVICE}")))
             elif isinstance(event, Checkpoint):
                 self._checkpointed.add(event.run_id)
             elif isinstance(event, Outcome):
                 self.packer.observe(unfinished.pop(event.run_id), event.seconds)
         if not unfinished:
             del self._underway[trial.trial_id]
-        self._send(events)
+        self._send(Progress(events))
 
     def recover(self, trial: Trial) -> None:
         """Retry the trial's unfinished runs in two halves, which closes in on a run at fault."""
@@ -91,14 +93,16 @@ class PackQueue(Searcher):
             return
         runs, cause = list(underway.runs.values()), Path(trial.error_file).read_text()
         if "No module named 'trainables'" in cause:
-            self._send(InputError(f"a node is refused: it lacks this project. {INSTALL_ADVICE}"))
+            self._send(
+                Failure(InputError(f"a node is refused: it lacks this project. {INSTALL_ADVICE}"))
+            )
         dead_before, self._dead_nodes = self._dead_nodes, _count_dead_nodes()
         if underway.was_alone and self._dead_nodes == dead_before:
             run_id = runs[0].id
             self._deaths[run_id] = self._deaths.get(run_id, 0) + 1
             if self._deaths[run_id] == DEATHS_BEFORE_FAILURE:
                 error = f"{cause}\nThe worker process died or could not start."
-                self._send([Outcome(run_id, Result("failed", error=error))])
+                self._send(Progress([Outcome(run_id, Result("failed", error=error))]))
                 return
         self.packer.put_back(runs[len(runs) // 2 :])
         self.packer.put_back(runs[: len(runs) // 2])
@@ -145,12 +149,12 @@ class _Relay(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         """Tune would wait for ever for lost or busy nodes, or workers that cannot start."""
         if not self._running:
-            request, quiet = self._job.request, SECONDS_BETWEEN_NOTICES
-            self._wait = self._wait or Wait("a worker", request, self._send, quiet)
+            options, quiet = self._job.options, SECONDS_BETWEEN_NOTICES
+            self._wait = self._wait or Wait("a worker", options, self._send, quiet)
             try:
                 self._wait.go_on()
             except EngineError as error:
-                self._send(error)
+                self._send(Failure(error))
 
 
 def _count_dead_nodes() -> int:
@@ -163,14 +167,14 @@ def run_schedule(
     queue = PackQueue(schedule, batch, job.checkpoint_sources, send)
     # With a searcher, Tune would otherwise start one trial at a time.
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(schedule.workers)
-    is_capped = job.request.address and job.request.cpus
+    is_capped = job.options.address and job.options.cpus
     tune.run(
         tune.with_parameters(PackTrainable, worker=worker),
         name="study",
         search_alg=queue,
         scheduler=SpareStartingWorkers(schedule.workers),
         num_samples=-1,
-        resources_per_trial={"cpu": schedule.cpu_share, "gpu": schedule.gpu_share},
+        resources_per_trial={"cpu": schedule.cpu_fraction, "gpu": schedule.gpu_fraction},
         max_concurrent_trials=schedule.workers if is_capped else None,
         reuse_actors=True,
         callbacks=[_Relay(queue, job, send)],

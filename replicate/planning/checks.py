@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from replicate.analysis import claims
-from replicate.parameters import ParameterRules
-from replicate.plan import Plan
-from replicate.search.schema import Search
-from replicate.study import Study
+from replicate.planning import claims
+from replicate.planning.plan import Plan
+from replicate.planning.search_space import Search
+from replicate.planning.study import Study
+from replicate.planning.values import ParameterRules
 from trainables.contract import Model
-from wordlearn_io.errors import InputError, unknown_name
+from trainables.errors import InputError, unknown_name
 
 
 def check_study(study: Study, model: Model[Any, Any]) -> Study:
@@ -45,7 +45,7 @@ def _check_search(
 ) -> None:
     for metric in search.metrics:
         if metric == "seconds" or not model.may_guide_search(metric):
-            allowed = [own for own in model.metrics or () if model.may_guide_search(own)]
+            allowed = [score for score in model.metrics or () if model.may_guide_search(score)]
             raise InputError(
                 f"a search is scored on validation data alone, and {metric} is not such a score. "
                 f"{model.name} has: {', '.join(allowed) or 'none'}."
@@ -64,13 +64,13 @@ def _check_search(
 def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -> claims.Claim:
     def canonical(name: str, values: Any) -> Any:
         listed = values if isinstance(values, list) else [values]
-        if name == "variant" and (
-            unknown := [own for own in listed if own not in list(study.variants)]
-        ):
-            raise unknown_name("variant", str(unknown[0]), study.variants)
-        return (
-            values if name in ("variant", *claims.NOT_PARAMETERS) else rules.distinct(name, values)
-        )
+        if name == "variant":
+            for variant in listed:
+                if variant not in list(study.variants):
+                    raise unknown_name("variant", str(variant), study.variants)
+        elif name not in claims.NOT_PARAMETERS:
+            return rules.distinct(name, values)
+        return values
 
     changes: dict[str, Any] = {
         key: {name: canonical(name, values) for name, values in selector.items()}
@@ -83,7 +83,7 @@ def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -
 
 
 def unplanned_values(plan: Plan) -> Iterator[str]:
-    """In a study file as written, these are probably slips."""
+    """Name the values that claims need and the plan lacks, which are probably slips."""
     for claim in plan.study.claims:
         for selector in claim.selectors.values():
             for name in selector.keys() - {"variant", *claims.NOT_PARAMETERS}:

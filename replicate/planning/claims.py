@@ -22,6 +22,8 @@ COMMON = {"claim", "kind", "metric", "published", "where", "mean_over", "diverge
 
 
 class Claim(BaseModel):
+    """A statement about a study's results, in a form that can be tested."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     claim: str = Field(min_length=1)
@@ -46,17 +48,17 @@ class Claim(BaseModel):
     @property
     def selectors(self) -> dict[str, Selector]:
         keys = ("where", "a", "b", "here", "there")
-        return {key: own for key in keys if (own := getattr(self, key)) is not None}
+        return {key: selector for key in keys if (selector := getattr(self, key)) is not None}
 
     @property
     def metrics(self) -> list[str]:
-        others = [own.get("metric", []) for own in self.selectors.values()]
-        return [self.metric, *(str(name) for own in others for name in listed(own))]
+        others = [selector.get("metric", []) for selector in self.selectors.values()]
+        return [self.metric, *(str(name) for names in others for name in listed(names))]
 
     @property
     def named(self) -> set[str]:
         """The parameters that the claim speaks of. It is judged for each value of any other."""
-        in_selectors = {name for own in self.selectors.values() for name in own}
+        in_selectors = {name for selector in self.selectors.values() for name in selector}
         return in_selectors | set(self.mean_over) | {self.over or ""}
 
     @model_validator(mode="after")
@@ -84,10 +86,10 @@ class Claim(BaseModel):
                 raise ValueError(f"step takes numbers; got {selector['step']!r}.")
         a, b = self.a or {}, self.b
         if b is not None and a.keys() == b.keys():
-            shared = (any(own in listed(b[name]) for own in listed(a[name])) for name in a)
+            shared = (any(value in listed(b[name]) for value in listed(a[name])) for name in a)
             if all(shared):
                 raise ValueError("a and b select the same runs, in whole or in part.")
-        selected = {name for own in self.selectors.values() for name in own}
+        selected = {name for selector in self.selectors.values() for name in selector}
         if both := set(self.mean_over) & {*selected, *NOT_PARAMETERS, self.over}:
             raise ValueError(
                 f"mean_over takes whole axes that the claim selects no value of, not {min(both)}."

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from replicate.engine.environment import import_path
-from replicate.study import Study
+from replicate.planning.study import Study
 from trainables.contract import Model
-from trainables.own.code import OURS, Code
+from trainables.errors import InputError
+from trainables.own.code import OURS, Code, import_path
 from trainables.own.function import FunctionModel
 from trainables.own.signature import Signature
-from wordlearn_io.errors import InputError
 
 
 @dataclass(frozen=True)
 class OwnModel:
+    """What a study's folder remembers of a user's model."""
+
     name: str
     version: int
     signature: Signature | None  # None for a class with the fuller contract
@@ -67,7 +68,7 @@ def _included(study: Study, folder: Path) -> list[str]:
             raise InputError(f"include names files within the model's folder; got {pattern!r}.")
         try:
             matches = [
-                own for path in folder.glob(pattern) for own in [path, *path.glob("**/[!.]*")]
+                file for path in folder.glob(pattern) for file in [path, *path.glob("**/[!.]*")]
             ]
         except (ValueError, IndexError):
             raise InputError(f"include: {pattern!r} is no pattern like '**/*.csv'.") from None
@@ -80,9 +81,10 @@ def _included(study: Study, folder: Path) -> list[str]:
 
 def _is_ours(path: Path, folder: Path, study: Study) -> bool:
     """Results, caches and study files change while the model stays the same."""
-    within = [folder / own for own in path.relative_to(folder).parents]
+    within = [folder / parent for parent in path.relative_to(folder).parents]
     is_output = any(
-        own.name in ("__pycache__", "_store") or (own / "study.json").exists() for own in within
+        parent.name in ("__pycache__", "_store") or (parent / "study.json").exists()
+        for parent in within
     )
     return is_output or (path.suffix == ".toml" and study.model.encode() in path.read_bytes())
 

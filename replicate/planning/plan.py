@@ -7,18 +7,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
+from pathlib import Path
 from typing import Any
 
-from replicate.parameters import ParameterRules
-from replicate.study import Study
+from replicate.planning.own_model import OwnModel
+from replicate.planning.study import Study
+from replicate.planning.values import ParameterRules
 from trainables.contract import DataInfo, Model, Run, Value, public_values
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
+from trainables.own.code import Code
 
 MAX_RUNS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Condition:
+    """One combination of parameter values, which is run once per seed."""
+
     parameters: Any
     variant: str = ""
     wants_curve: bool = False
@@ -33,18 +38,28 @@ class Condition:
 
 @dataclass(frozen=True)
 class Plan:
+    """A study with its model and data found, and its grid expanded into conditions."""
+
     study: Study
     model: Model[Any, Any]
     data: DataInfo
     conditions: list[Condition]
+    own_model: OwnModel | None = None
+    study_file: str = ""  # its text
+
+    # The rest is needed only to compute runs, and a plan read from a study's folder lacks it.
     wants_weights: bool = False
+    code: Code | None = None
+    data_set: Any = None
+    data_file: Path | None = None
+    sizes: Sequence[str] = ()  # what the runs will use of the data, in words
 
     @cached_property
     def runs(self) -> list[Run[Any]]:
         return self.make_runs(self.conditions, range(self.study.seeds))
 
     def make_runs(self, conditions: Sequence[Condition], seeds: Iterable[int]) -> list[Run[Any]]:
-        """Seed by seed, so that a partial study has every condition."""
+        """Make the runs seed by seed, so that a partial study has every condition."""
         return [
             Run(
                 run_id(self.model, condition.values, self.data.hash, seed),
@@ -71,7 +86,7 @@ def run_id(model: Model[Any, Any], values: Mapping[str, Value], data_hash: str, 
 
 
 def canonical_study(study: Study, model: Model[Any, Any]) -> Study:
-    """The study with every value checked and spelt one way, and within the limit of runs."""
+    """Return the study with every value checked and spelt one way, and within the limit of runs."""
     rules = ParameterRules(model)
     curves = study.curves and [
         {name: rules.distinct(name, values) for name, values in selector.items()}
@@ -81,7 +96,9 @@ def canonical_study(study: Study, model: Model[Any, Any]) -> Study:
         update={
             "fixed": rules.all_canonical(study.fixed),
             "grid": {name: rules.distinct(name, values) for name, values in study.grid.items()},
-            "variants": {name: rules.all_canonical(own) for name, own in study.variants.items()},
+            "variants": {
+                name: rules.all_canonical(variant) for name, variant in study.variants.items()
+            },
             "curves": curves,
         }
     )
@@ -91,7 +108,7 @@ def canonical_study(study: Study, model: Model[Any, Any]) -> Study:
 
 
 def count_runs(study: Study) -> int:
-    """For a search, the most that it can take."""
+    """Count the runs; for a search, the most that it can take."""
     per_condition = study.seeds
     if search := study.search:
         first_look = search.early_stopping.seeds if search.early_stopping else 0
@@ -101,10 +118,12 @@ def count_runs(study: Study) -> int:
 
 
 def expand_conditions(study: Study, model: Model[Any, Any]) -> list[Condition]:
-    """Of a canonical study. Searched parameters hold a value from their range for now."""
+    """Cross a canonical study's variants and grid. A searched parameter gets a placeholder."""
     rules = ParameterRules(model)
     space = study.search.space if study.search else {}
-    examples = rules.all_canonical({name: own.extremes[0] for name, own in space.items()})
+    examples = rules.all_canonical(
+        {name: dimension.extremes[0] for name, dimension in space.items()}
+    )
     variants = study.variants or {"": {}}
     selectors = [{}] if study.curves is None else study.curves
     conditions: list[Condition] = []

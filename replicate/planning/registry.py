@@ -1,27 +1,73 @@
-"""The only place where the service knows models by name."""
+"""The only place where the service knows the shipped models by name."""
 
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from trainables.contract import Model
-from wordlearn_io.errors import InputError, unknown_name
+from trainables.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from trainables.contract import Model
+
+ANALYSIS = Path(__file__).parents[2] / "analysis"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """Where a shipped model's parts are. Each is imported only when it is needed."""
+
     model: str  # "module:class"
-    analysis: str | None = None  # a module of the analysis package; None for the default figures
+    analysis: str | None = None  # a script in analysis/; None for the default figures
+    prepare: Mapping[str, str] = field(default_factory=dict)  # `replicate prepare NAME`
 
 
 MODELS = {
-    "nmf": Entry("trainables.nmf.model:NmfModel", "versteegh2010"),
-    "curiosity": Entry("trainables.curiosity.model:CuriosityModel", "gelderloos2020"),
+    "nmf": Entry(
+        "trainables.nmf.model:NmfModel",
+        "versteegh2010",
+        {
+            "speech": "trainables.nmf.data.commands:speech",
+            "synthetic-speech": "trainables.nmf.data.commands:synthetic_speech",
+        },
+    ),
+    "curiosity": Entry(
+        "trainables.curiosity.model:CuriosityModel",
+        "gelderloos2020",
+        {"scenes": "trainables.curiosity.data.commands:scenes"},
+    ),
 }
 
 
-def find_model(name: str) -> Model[Any, Any]:
+def find_model(name: str) -> "Model[Any, Any]":
     if name not in MODELS:
         raise InputError(f'{unknown_name("model", name, MODELS)} Your own: "FILE.py:FUNCTION".')
     model: Model[Any, Any] = resolve_name(MODELS[name].model)()
     return model
+
+
+def analysis_of(model: str) -> str | None:
+    return MODELS[model].analysis if model in MODELS else None
+
+
+def import_analysis(script: str) -> ModuleType:
+    """Import a paper's script, with any `analysis` module of the user's set aside meanwhile."""
+    set_aside = _forget_analysis()
+    try:
+        spec = spec_from_file_location("analysis", ANALYSIS / "__init__.py")
+        assert spec
+        sys.modules["analysis"] = module_from_spec(spec)
+        return import_module(f"analysis.{script}")
+    finally:
+        _forget_analysis()
+        sys.modules.update(set_aside)
+
+
+def _forget_analysis() -> dict[str, ModuleType]:
+    names = [name for name in sys.modules if name.partition(".")[0] == "analysis"]
+    return {name: sys.modules.pop(name) for name in names}

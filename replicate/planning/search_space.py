@@ -10,6 +10,8 @@ MAX_CANDIDATES = 10_000
 
 
 class Dimension(BaseModel):
+    """The values that a search may try for one parameter."""
+
     model_config = STRICT
 
     log_uniform: Range | None = None
@@ -43,6 +45,8 @@ class EarlyStopping(BaseModel):
 
 
 class Search(BaseModel):
+    """What a search looks for, where, and with what budget."""
+
     model_config = STRICT
 
     metric: str | Annotated[list[str], Field(min_length=1)]  # several are averaged

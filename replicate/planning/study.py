@@ -8,18 +8,17 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from replicate.analysis import claims
-from replicate.search.schema import Dimension, EarlyStopping, Search
-from wordlearn_io.errors import InputError, unknown_name
-from wordlearn_io.files import read_text
+from replicate.planning.claims import Claim
+from replicate.planning.search_space import Dimension, EarlyStopping, Search
+from trainables.errors import InputError, unknown_name
+from trainables.files import read_text
 
 # Not imported, as the user's folder may have a search_spaces of its own.
-SHIPPED = Path(__file__).parents[1] / "search_spaces"
-Claim = claims.Claim
+SHIPPED = Path(__file__).parents[2] / "search_spaces"
 
 
 class Study(BaseModel):
-    """Parameter values stay as written here; `ParameterRules` checks them against the model."""
+    """A study file. Parameter values stay as written; `ParameterRules` checks them."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
@@ -133,7 +132,7 @@ def _explain(error: ValidationError) -> str:
         }
         schema = schemas.get(parts[:-1], Claim if parts[0] == "claims" else Dimension)
         where = f"{'.'.join(path[:-1])}: " if parts[1:] else ""
-        hint = " It belongs above the first [table]." * (path[-1] in Study.model_fields)
+        hint = " It belongs above the first [table]." if path[-1] in Study.model_fields else ""
         return f"{where}{unknown_name('key', path[-1], schema.model_fields)}{hint}"
     if problem["type"] == "value_error":
         return f"{'.'.join(path)}: {problem['ctx']['error']}"

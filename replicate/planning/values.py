@@ -6,21 +6,23 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from replicate.order import Typed
+from replicate.options import CommandLineText
 from trainables.contract import RESERVED, Model, Value
-from wordlearn_io.errors import InputError, unknown_name
+from trainables.errors import InputError, unknown_name
 
 LARGEST_INTEGER = 2**63 - 1  # in a Parquet column
 
 
 class ParameterRules:
+    """What a model accepts for each of its parameters."""
+
     def __init__(self, model: Model[Any, Any]) -> None:
         self._model = model
         self.listed = model.list_parameters()
         self._adapters: dict[tuple[str, Any], TypeAdapter[Value]] = {}
 
     def canonical(self, name: str, value: Any) -> Value:
-        """`0.5` and `"0.5"` are one value, and so are `1` and `1.0`."""
+        """Check a value, and spell it one way: `0.5` and `"0.5"` are one value."""
         if name not in self.listed:
             raise unknown_name(f"{self._model.name} parameter", name, self.listed)
         if name in RESERVED:
@@ -31,12 +33,12 @@ class ParameterRules:
         if kind is None:
             value = _as_written(name, value)
             kind = type(value)
-        elif get_origin(kind) is Literal and isinstance(value, Typed):
-            value = next((own for own in get_args(kind) if str(own) == value), value)
+        elif get_origin(kind) is Literal and isinstance(value, CommandLineText):
+            value = next((choice for choice in get_args(kind) if str(choice) == value), value)
         if isinstance(value, bool) and kind is not bool:
             raise InputError(f"{name} is not a switch; got {str(value).lower()}.")
         try:
-            plain = str(value) if isinstance(value, Typed) else value
+            plain = str(value) if isinstance(value, CommandLineText) else value
             checked = self._adapter(name, kind).validate_python(plain)
         except ValidationError as error:
             rule = error.errors()[0]["msg"].removeprefix("Input ")
@@ -51,13 +53,13 @@ class ParameterRules:
     def distinct(self, name: str, values: Any) -> list[Value]:
         listed = values if isinstance(values, list) else [values]
         checked = [self.canonical(name, value) for value in listed]
-        if len({(isinstance(own, str), isinstance(own, bool)) for own in checked}) > 1:
+        if len({(isinstance(value, str), isinstance(value, bool)) for value in checked}) > 1:
             raise InputError(f"{name} mixes numbers, switches or text: {listed}.")
         return list(dict.fromkeys(checked))
 
     def check_complete(self, values: Mapping[str, Value]) -> None:
-        for name, own in self.listed.items():
-            if own.is_required and name not in values:
+        for name, parameter in self.listed.items():
+            if parameter.is_required and name not in values:
                 raise InputError(f"{self._model.name} needs {name}: put it in [fixed] or [grid].")
 
     def _adapter(self, name: str, kind: Any) -> TypeAdapter[Value]:
@@ -72,7 +74,7 @@ class ParameterRules:
 
 def _as_written(name: str, value: Any) -> Value:
     """For a parameter of no stated type. A whole number is an integer, however it is spelt."""
-    if isinstance(value, Typed):
+    if isinstance(value, CommandLineText):
         for parse in ({"true": True, "false": False}.__getitem__, int, float):
             with suppress(KeyError, ValueError):
                 return _as_written(name, parse(value.lower()))

@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from . import plotting
-from .intervals import describe_seeds, format_mean, mean_over_seeds
-from .outputs import Outputs
-from .settings import for_each_setting
-from .study_folder import Results
+from replicate.reporting import plotting
+from replicate.reporting.intervals import describe_seeds, format_mean, mean_over_seeds
+from replicate.reporting.outputs import Outputs
+from replicate.reporting.settings import for_each_setting
+from replicate.verdicts.results import Results
 
 MAX_METRICS = 6
 MAX_SERIES = 12
@@ -35,9 +35,9 @@ def _analyse_setting(
 ) -> None:
     runs, curves = results.finished, results.finished_curves
     columns = list(runs.columns)
-    own = columns[columns.index("seconds") + 1 : columns.index("caveat")]
-    metrics = [name for name in own if name not in results.planned and runs[name].notna().any()]
-    claimed = {name for claim in results.about.claims for name in claim.metrics}
+    varying = columns[columns.index("seconds") + 1 : columns.index("caveat")]
+    metrics = [name for name in varying if name not in results.planned and runs[name].notna().any()]
+    claimed = {name for claim in results.header.study.claims for name in claim.metrics}
     metrics = sorted(metrics, key=lambda name: name not in claimed)[:MAX_METRICS]
     if not metrics:
         return
@@ -49,7 +49,7 @@ def _analyse_setting(
     cells = [format_mean(summary.head(MAX_ROWS), ".4g") for summary in summaries.values()]
     keys = [first[name].head(MAX_ROWS).astype(str).tolist() for name in axes]
     rows = [[*axes, *metrics], *map(list, zip(*keys, *cells, strict=True))]
-    cut = [f"The first {MAX_ROWS} of {len(first)} conditions."] * (len(first) > MAX_ROWS)
+    cut = [f"The first {MAX_ROWS} of {len(first)} conditions."] if len(first) > MAX_ROWS else []
     outputs.table("Final metrics", rows, " ".join(notes + cut))
     if prefix is None:
         return
@@ -67,17 +67,19 @@ def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: 
     groups = list(summary.groupby(by[1])) if by[1:] else [("", summary)]
     points = results.planned.get(x, [""])
     is_numeric = not isinstance(points[0], str | bool)
-    for position, ((value, own), colour) in enumerate(
+    for position, ((value, series), colour) in enumerate(
         zip(groups, plotting.series_colours(len(groups)), strict=True)
     ):
         look: dict[str, Any] = {"marker": plotting.MARKERS[position % len(plotting.MARKERS)]}
         look["label"] = f"{by[1]} = {value!s}" if by[1:] else None
         if is_numeric:
-            plotting.draw_band(axes, own, x, colour, markevery=max(1, len(own) // 25), **look)
+            plotting.draw_band(axes, series, x, colour, markevery=max(1, len(series) // 25), **look)
         else:
             dodge = 0.5 * (position + 0.5) / len(groups) - 0.25
-            places = own[x].map(points.index) + dodge
-            axes.errorbar(places, own["mean"], own["margin"], ls="", color=colour, ms=5, **look)
+            places = series[x].map(points.index) + dodge
+            axes.errorbar(
+                places, series["mean"], series["margin"], ls="", color=colour, ms=5, **look
+            )
     if not is_numeric:
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(str(points)) > 70 else {}
         axes.set_xticks(range(len(points)), list(map(str, points)), **slant)
@@ -103,10 +105,10 @@ def _draw_curves(curves: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[
     shown = groups[:: -(-len(groups) // MAX_SERIES)]
     firsts, lasts = (list(dict.fromkeys(key[place] for key, _ in shown)) for place in (0, -1))
     colours = plotting.series_colours(len(firsts))
-    for values, own in shown:
+    for values, steps in shown:
         colour = colours[firsts.index(values[0])]
         dashes = DASHES[lasts.index(values[-1]) % len(DASHES) if by[1:] else 0]
-        summary = mean_over_seeds(own, ["step"], metric)
+        summary = mean_over_seeds(steps, ["step"], metric)
         label = ", ".join(f"{name} = {value}" for name, value in zip(by, values, strict=True))
         thinned = summary.iloc[:: -(-len(summary) // MAX_POINTS_OF_A_CURVE)]
         plotting.draw_band(axes, thinned, "step", colour, label=label, ls=dashes)
@@ -114,6 +116,6 @@ def _draw_curves(curves: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if by != [WHOLE]:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    return figure, [f"Shown: {len(shown)} of {len(groups)} conditions."] * (
-        len(shown) < len(groups)
-    )
+    if len(shown) == len(groups):
+        return figure, []
+    return figure, [f"Shown: {len(shown)} of {len(groups)} conditions."]

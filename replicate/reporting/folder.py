@@ -1,85 +1,134 @@
-"""STORE/NAME/: a study's definition, and who may write there."""
+"""STORE/NAME/: reading a study's folder, replacing its files, and who may do so."""
 
+import json
+import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from pathlib import PurePosixPath
 
-from pydantic import BaseModel, Field, ValidationError
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from replicate.console import out
-from replicate.own_model import OwnModel
-from replicate.plan import Plan, expand_conditions
-from replicate.registry import find_model
-from replicate.store import Store
-from replicate.study import Study
-from trainables.contract import DataInfo, Model
-from wordlearn_io.errors import InputError, unknown_name
+from replicate.planning.header import Header
+from replicate.storage.places import Place
+from replicate.storage.store import Store
+from replicate.verdicts.results import TABLES, Results
+from trainables.errors import InputError, unknown_name
+from trainables.parquet import read_header
 
-DEFINITION = "study.json"
+HEADER = "study.json"
+MANIFEST = ".outputs.json"  # lists the figures and other outputs, to tell them from the user's
 
+Files = Mapping[str, bytes]  # by path within the folder
 
-class Definition(BaseModel):
-    study: Study
-    data: DataInfo
-    own_model: OwnModel | None = None
-    model_version: int | None = None
-    command: str = ""
-    study_file: str = ""  # its text, for the report
-    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
-
-    def plan(self) -> Plan:
-        own, study = self.own_model, self.study
-        model: Model[Any, Any] = own.without_code(study) if own else find_model(study.model)
-        model.version = self.model_version or model.version  # the runs that it stood for
-        return Plan(study, model, self.data, expand_conditions(study, model))
+log = logging.getLogger(__name__)
 
 
-class View:
-    def __init__(self, store: Store, name: str) -> None:
+class StudyFolder:
+    """The folder with one study's tables, figures and report."""
+
+    def __init__(self, location: Place) -> None:
+        self.place = location
+        self.name = PurePosixPath(str(location)).name
+
+    @classmethod
+    def within(cls, store: Store, name: str) -> "StudyFolder":
+        """Return the folder for a study to be run in. One that holds anything else is refused."""
         if not re.fullmatch(r"[^._/\\\0][^/\\\0]{0,99}", name):
             raise InputError(
                 f"{name!r} cannot name a study's folder: use up to 100 characters, no slash, and "
                 "no dot or underscore at the start. Choose another with --name."
             )
-        self.name = name
-        self.folder = store.root / name
+        folder = cls(store.root / name)
+        if folder.header() is None and folder.place.entries():
+            raise InputError(f"{folder} holds files of no study. Choose another --name.")
+        return folder
 
-    def definition(self) -> Definition | None:
-        """None for a new folder. One that holds anything else is refused."""
-        content = (self.folder / DEFINITION).read()
-        if content is None:
-            if self.folder.entries():
-                raise InputError(f"{self.folder} holds files of no study. Choose another --name.")
-            return None
+    def __str__(self) -> str:
+        return str(self.place)
+
+    def header(self) -> Header | None:
+        """Read study.json, or return None if there is none."""
+        content = (self.place / HEADER).read()
         try:
-            return Definition.model_validate_json(content)
-        except ValidationError as error:
+            return None if content is None else Header.model_validate_json(content)
+        except ValueError as error:
             raise InputError(
-                f"{self.folder / DEFINITION} is damaged. Remove its folder; the runs stay stored."
+                f"{self.place / HEADER} is damaged. Remove its folder; the runs stay stored."
             ) from error
 
-    def define(self, definition: Definition) -> None:
-        (self.folder / DEFINITION).write(definition.model_dump_json(indent=2).encode())
+    def write_header(self, header: Header) -> None:
+        (self.place / HEADER).write(header.model_dump_json(indent=2).encode())
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def read(self, tables: Files | None = None) -> Results:
+        """Read the folder's tables, or `tables` as if they were the folder's."""
+        import pandas as pd
+
+        frames, header = {}, None
+        for name in TABLES:
+            file = f"{name}.parquet"
+            content = (self.place / file).read() if tables is None else tables.get(file)
+            if content is None:
+                frames[name] = pd.DataFrame(columns=["run_id", "seed"])
+                continue
+            try:
+                table = pq.ParquetFile(pa.BufferReader(content))
+                frames[name] = table.read().to_pandas()
+                if name == "runs":
+                    header = Header.model_validate_json(json.dumps(read_header(table)))
+            except (OSError, ValueError, pa.ArrowException) as error:
+                raise InputError(
+                    f"{self}/{file} was rewritten or is damaged. `replicate report` rebuilds it."
+                ) from error
+        if header is None:
+            raise InputError(
+                f"{self}/runs.parquet does not exist. Name a study's folder: results/NAME"
+            )
+        missing = header.planned_runs - len(frames["runs"])
+        return Results(str(self), header, **frames, missing=missing, label="")
+
+    def write_tables(self, tables: Files) -> None:
+        for name, content in tables.items():
+            (self.place / name).write(content)
+        for name in {"search_runs.parquet", "candidates.parquet"} - tables.keys():
+            (self.place / name).delete()
+
+    def outputs(self) -> list[str]:
+        """List the files that the last analysis wrote."""
+        with suppress(ValueError):
+            names = json.loads((self.place / MANIFEST).read() or b"[]")
+            return [name for name in names if not {"", ".."} & set(name.split("/"))]
+        return []
+
+    def replace_outputs(self, outputs: Files) -> None:
+        """Put these in place of the last analysis's files, and touch no file of the user's."""
+        for name in set(self.outputs()) - outputs.keys():
+            (self.place / name).delete(prune="/" in name)
+        # Listed first, so that a file of an interrupted analysis is not taken for the user's.
+        (self.place / MANIFEST).write(json.dumps(list(outputs)).encode())
+        for name, content in outputs.items():
+            (self.place / name).write(content)
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Hold the folder against other commands that run its study."""
         message = f"Waiting for the command that is already running {self.name}."
-        with self.folder.lock(on_wait=lambda: out.print(message)):
-            yield
+        return (self.place / ".lock").lock(on_wait=lambda: log.info(message))
+
+    def is_running(self) -> bool:
+        return (self.place / ".lock").is_locked()
 
 
-def list_views(store: Store) -> list[View]:
+def list_folders(store: Store) -> list[StudyFolder]:
     names = [name[:-1] for name in store.root.entries() if name[-1] == "/" and name[0] != "_"]
-    return [View(store, name) for name in names if (store.root / name / DEFINITION).read()]
+    return [StudyFolder(store.root / name) for name in names if (store.root / name / HEADER).read()]
 
 
-def find_views(store: Store, name: str | None) -> list[View]:
-    """The store's study of that name, or all of them."""
-    views = list_views(store)
-    if not views:
+def find_folders(store: Store, name: str | None) -> list[StudyFolder]:
+    """Find the store's study of that name, or all of them."""
+    folders = list_folders(store)
+    if not folders:
         raise InputError(f"the store {store.root} holds no study. Name another with --store.")
-    if name is not None and name not in (names := [view.name for view in views]):
+    if name is not None and name not in (names := [folder.name for folder in folders]):
         raise unknown_name(f"study in {store.root}", name, names)
-    return [view for view in views if name in (None, view.name)]
+    return [folder for folder in folders if name in (None, folder.name)]

@@ -10,7 +10,7 @@ MIN_SEEDS = 3  # from two, an interval is 13 standard errors wide each way
 
 
 def mean_over_seeds(table: pd.DataFrame, by: Sequence[str], metric: str) -> pd.DataFrame:
-    """One row a group: `mean`, `n`, and the t-interval's `margin`, which is NaN for too few."""
+    """Give each group's `mean`, `n`, and t-interval's `margin`, which is NaN for too few."""
     summary = table.groupby(list(by))[metric].agg(mean="mean", sem="sem", n="count")
     summary["margin"] = stats.t.ppf((1 + CONFIDENCE) / 2, summary["n"] - 1) * summary["sem"]
     summary["margin"] = summary["margin"].where(summary["n"] >= MIN_SEEDS)
@@ -27,9 +27,8 @@ def describe_seeds(summary: pd.DataFrame) -> str:
 
 def format_mean(summary: pd.DataFrame, style: str) -> list[str]:
     margin_style = ".2g" if style.endswith("g") else style
-    return [
-        "-"
-        if pd.isna(mean)
-        else f"{mean:{style}}" + f" ±{margin:{margin_style}}" * pd.notna(margin)
-        for mean, margin in zip(summary["mean"], summary["margin"], strict=True)
-    ]
+    cells = []
+    for mean, margin in zip(summary["mean"], summary["margin"], strict=True):
+        interval = "" if pd.isna(margin) else f" ±{margin:{margin_style}}"
+        cells.append("-" if pd.isna(mean) else f"{mean:{style}}{interval}")
+    return cells

@@ -10,20 +10,20 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from .outputs import Outputs
-from .study_folder import Results
-from .verdicts import display
-from .verdicts.judge import Verdict
+from replicate.reporting import verdict_display
+from replicate.reporting.outputs import Outputs
+from replicate.verdicts.judge import Verdict
+from replicate.verdicts.results import Results
 
 MAX_PROBLEMS = 50
 MAX_VERDICTS = 1000
 MAX_VALUES = 12
 
 
-def render(
-    results: Results, search_runs: pd.DataFrame, verdicts: Sequence[Verdict], outputs: Outputs
-) -> str:
-    runs = pd.concat([own for own in (search_runs, results.runs) if len(own)] or [results.runs])
+def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> str:
+    runs = pd.concat(
+        [table for table in (results.search_runs, results.runs) if len(table)] or [results.runs]
+    )
     problems = runs[runs["status"] != "ok"]
     by_setting: dict[str, list[Verdict]] = {}
     for verdict in verdicts[:MAX_VERDICTS]:
@@ -37,25 +37,25 @@ def render(
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.get_template("report.html").render(
-        about=results.about,
+        header=results.header,
         n_stored=int((runs["status"] != "failed").sum()),
         n_missing=results.missing,
-        caveats=[own for own in results.runs["caveat"].unique() if own][:1],
+        caveats=list(filter(None, results.runs["caveat"].unique()))[:1],
         verdicts=verdicts,
         by_setting=by_setting,
         max_verdicts=MAX_VERDICTS,
-        display=display,
-        overview=[own for own in outputs.pictures if own.name == "claims"],
-        pictures=[own for own in outputs.pictures if own.name != "claims"],
+        display=verdict_display,
+        overview=[picture for picture in outputs.pictures if picture.name == "claims"],
+        pictures=[picture for picture in outputs.pictures if picture.name != "claims"],
         tables=outputs.tables,
         problem_counts=problems["status"].value_counts().to_dict(),
-        problems=[_problem(own, results) for own in problems.head(MAX_PROBLEMS).to_dict("records")],
+        problems=[_problem(run, results) for run in problems.head(MAX_PROBLEMS).to_dict("records")],
         provenance=_provenance(runs, results),
     )
 
 
 def _problem(run: dict[Any, Any], results: Results) -> dict[str, str]:
-    names = [*results.about.axes, *results.about.searched, "variant", "seed"]
+    names = [*results.header.study.grid, *results.header.study.searched, "variant", "seed"]
     error = run["error"] if isinstance(run["error"], str) else ""
     return {
         "heading": f"{run['run_id']} {run['status']}: "
@@ -67,16 +67,17 @@ def _problem(run: dict[Any, Any], results: Results) -> dict[str, str]:
 
 def _provenance(runs: pd.DataFrame, results: Results) -> dict[str, str]:
     def distinct(values: Any) -> str:
-        found = [str(own) for own in dict.fromkeys(values) if pd.notna(own) and own != ""]
-        more = f", and {len(found) - MAX_VALUES} more" * (len(found) > MAX_VALUES)
-        return ", ".join(found[:MAX_VALUES]) + more or "unknown"
+        found = [str(value) for value in dict.fromkeys(values) if pd.notna(value) and value != ""]
+        if len(found) > MAX_VALUES:
+            found[MAX_VALUES:] = [f"and {len(found) - MAX_VALUES} more"]
+        return ", ".join(found) or "unknown"
 
     written = {"Report written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
     if runs.empty:
         return written
     first, ended = runs.iloc[0], runs["finished_at"]
     libraries = [item for text in runs["versions"].unique() for item in json.loads(text).items()]
-    parameters = results.about.parameters.items()
+    parameters = results.header.parameters.items()
     return {
         "Model": f"{first['model']}, version {first['model_version']}",
         "Parameters": "; ".join(f"{name} {distinct(values)}" for name, values in parameters),

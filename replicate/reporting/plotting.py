@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .outputs import Outputs, Picture
+from replicate.reporting.outputs import Outputs, Picture
 
 FORMATS = ("png", "pdf")
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -82,7 +82,7 @@ def save(figure: Figure, outputs: Outputs, name: str, notes: Iterable[str]) -> N
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # in a user's names
             figure.savefig(content, format=suffix, dpi=200, bbox_inches="tight")
-        outputs.write(f"figures/{name}.{suffix}", content.getvalue())
+        outputs.files[f"figures/{name}.{suffix}"] = content.getvalue()
         if suffix == "png":
             described = f"{title}. {footer}"
             outputs.pictures.append(Picture(name, content.getvalue(), described, outputs.setting))

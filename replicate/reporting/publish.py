@@ -1,99 +1,87 @@
-"""Writes a study's folder from its ledger: tables, and then figures, verdicts and report."""
+"""Writes a study's folder from its ledger: tables, and then verdicts, figures and the report."""
 
 import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from datetime import UTC, datetime
 
-from replicate.analysis import outputs
-from replicate.ledger import Ledger
-from replicate.registry import MODELS
-from replicate.view import Definition, View
-from trainables.fingerprint import source_hash
+from replicate.planning.header import Header
+from replicate.reporting.folder import Files, StudyFolder
+from replicate.reporting.tables import build_tables
+from replicate.study_ledger import StudyLedger
+from replicate.verdicts.results import Results
+from trainables.parquet import encode_table
+from trainables.worker.fingerprint import source_hash
 
-SUMMARY = ".summary.json"
-
-
-def prepare_tables(view: View, definition: Definition, ledger: Ledger) -> Callable[[], None]:
-    """Build the tables now, and return what writes them."""
-    from replicate.tables import build_tables
-    from trainables.parquet import encode_table
-
-    header = _header(view, definition, ledger)
-    files = {name: bytes(encode_table(own, header)) for name, own in build_tables(ledger).items()}
-
-    def write() -> None:
-        (view.folder / SUMMARY).delete()
-        for name, content in files.items():
-            (view.folder / f"{name}.parquet").write(content)
-        for name in {"search_runs", "candidates"} - files.keys():
-            (view.folder / f"{name}.parquet").delete()
-
-    return write
+SUMMARY = ".summary.json"  # lets a finished study answer without drawing anything
 
 
-def withdraw_outputs(view: View) -> None:
-    """Figures and verdicts must not outlive the plan that they were made for."""
-    (view.folder / SUMMARY).delete()
-    outputs.remove_earlier(view.folder)
+class Publisher:
+    """Keeps a study's folder in step with its ledger."""
 
+    def __init__(self, folder: StudyFolder, ledger: StudyLedger, command: str) -> None:
+        self.folder, self._ledger, self._command = folder, ledger, command
+        self.started_at = datetime.now(UTC)
 
-def publish(view: View, definition: Definition, ledger: Ledger) -> str:
-    """Return what to show in the terminal."""
-    from replicate.analysis import pipeline
+    def begin(self) -> None:
+        """Announce the plan. Figures and verdicts must not outlive the one they were made for."""
+        self.started_at = datetime.now(UTC)
+        (self.folder.place / SUMMARY).delete()
+        self.folder.replace_outputs({})
+        self.folder.write_header(self._header())
 
-    prepare_tables(view, definition, ledger)()
-    text = pipeline.analyse(view.folder)
-    files = ["runs.parquet", "curves.parquet", "items.parquet", *outputs.earlier(view.folder)]
-    summary = {"stamp": _stamp(definition, ledger), "text": text, "files": files}
-    (view.folder / SUMMARY).write(json.dumps(summary).encode())
-    return text
+    def prepare_tables(self) -> Callable[[], None]:
+        """Build the tables now, and return what writes them."""
+        tables = self._tables()
+        return lambda: self.folder.write_tables(tables)
 
+    def preview(self) -> Results:
+        return self.folder.read(self._tables())
 
-def published_text(view: View, definition: Definition, ledger: Ledger) -> str | None:
-    """What `publish` returned, if its files are all there and it would write them the same."""
-    with suppress(ValueError, KeyError):
-        summary = json.loads((view.folder / SUMMARY).read() or b"")
-        if summary["stamp"] == _stamp(definition, ledger):
-            paths = [name.rpartition("/") for name in summary["files"]]
-            listed = {own: (view.folder / own).entries() for own in {path[0] for path in paths}}
-            if all(name in listed[folder] for folder, _, name in paths):
-                return str(summary["text"])
-    return None
+    def publish(self) -> str:
+        """Write everything, and return the tables and verdicts as text for a terminal."""
+        from replicate.reporting.pipeline import analyse
 
+        tables = self._tables()
+        (self.folder.place / SUMMARY).delete()
+        self.folder.write_tables(tables)
+        outputs = analyse(self.folder.read(tables))
+        self.folder.replace_outputs(outputs.files)
+        summary = {"stamp": self._stamp(), "text": outputs.text, "files": [*tables, *outputs.files]}
+        (self.folder.place / SUMMARY).write(json.dumps(summary).encode())
+        return outputs.text
 
-def _stamp(definition: Definition, ledger: Ledger) -> str:
-    parts = [definition.model_dump_json(exclude={"started_at"})]
-    parts += [source_hash(package) for package in ("analysis", "replicate", "trainables")]
-    parts += [f"{run.id}{record.finished_at.timestamp()}" for run, record in ledger.entries()]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()
+    def unchanged_summary(self) -> str | None:
+        """Return what `publish` did, if its files are all there and it would write the same."""
+        with suppress(ValueError, KeyError):
+            summary = json.loads((self.folder.place / SUMMARY).read() or b"")
+            if summary["stamp"] == self._stamp():
+                paths = [name.rpartition("/") for name in summary["files"]]
+                parents = {parent for parent, _, _ in paths}
+                listed = {parent: (self.folder.place / parent).entries() for parent in parents}
+                if all(name in listed[parent] for parent, _, name in paths):
+                    return str(summary["text"])
+        return None
 
+    def _header(self) -> Header:
+        return Header.describe(
+            self._ledger.plan,
+            name=self.folder.name,
+            command=self._command,
+            started_at=self.started_at,
+            is_complete=self._ledger.is_complete(),
+        )
 
-def _header(view: View, definition: Definition, ledger: Ledger) -> dict[str, Any]:
-    """What was planned and claimed, so that the analysis needs only the Parquet files."""
-    plan, study, model = ledger.plan, ledger.plan.study, ledger.plan.model
-    planned: dict[str, dict[Any, None]] = {}
-    for condition in plan.conditions:
-        for name, value in condition.values.items():
-            planned.setdefault(name, {})[value] = None
-    return {
-        "name": view.name,
-        "description": study.description,
-        "model": model.name,
-        "analysis": MODELS[study.model].analysis if study.model in MODELS else None,
-        "parameters": {name: sorted(values) for name, values in planned.items()},
-        "axes": list(study.grid),
-        "variants": study.variants,
-        "search": study.search and study.search.model_dump(),
-        "planned_runs": len(plan.runs),
-        "has_curves": study.curves != [],
-        "is_complete": ledger.is_complete(),
-        "claims": [claim.model_dump() for claim in study.claims],
-        "data_kind": plan.data.kind,
-        "evidence": model.evidence(plan.data),
-        "verdict_caveat": "; ".join(filter(None, [model.verdict_caveat, study.caveat.rstrip(".")])),
-        "departures": list(model.departures),
-        "command": definition.command,
-        "study_file": definition.study_file,
-    }
+    def _tables(self) -> Files:
+        header = self._header().model_dump(mode="json")
+        return {
+            f"{name}.parquet": bytes(encode_table(table, header))
+            for name, table in build_tables(self._ledger).items()
+        }
+
+    def _stamp(self) -> str:
+        parts = [self._header().model_dump_json(exclude={"started_at"})]
+        parts += [source_hash(package) for package in ("analysis", "replicate", "trainables")]
+        parts += [f"{run.id}{record.finished_at}" for run, record in self._ledger.entries()]
+        return hashlib.sha256("".join(parts).encode()).hexdigest()

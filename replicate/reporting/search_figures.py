@@ -6,56 +6,57 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from . import plotting
-from .outputs import Outputs
-from .study_folder import About
+from replicate.planning.search_space import Dimension
+from replicate.reporting import plotting
+from replicate.reporting.outputs import Outputs
+from replicate.verdicts.results import Results
 
 OUTCOME = ["candidate", "candidate_state", "first_look", "candidate_score", "is_winner"]
 MAX_PANELS = 4
 MAX_CONTESTS_DRAWN = 12
 
 
-def analyse(about: About, candidates: pd.DataFrame, outputs: Outputs) -> None:
-    search = about.search
+def analyse(results: Results, outputs: Outputs) -> None:
+    header, candidates = results.header, results.candidates
+    search = header.study.search
     if not search or candidates.empty:
         return
-    metrics = [search["metric"]] if isinstance(search["metric"], str) else search["metric"]
     caption = (
-        f"A score is the mean of {' and '.join(metrics)} over {search['seeds']} seeds that the "
-        f"replication does not use; {search['goal']}d. A candidate with a diverged run cannot win. "
-        f"Data: {about.data_kind}."
+        f"A score is the mean of {' and '.join(search.metrics)} over {search.seeds} seeds that the "
+        f"replication does not use; {search.goal}d. A candidate with a diverged run cannot win. "
+        f"Data: {header.data.kind}."
     )
-    if search["early_stopping"]:
+    if search.early_stopping:
         caption += " One whose first look was below the median so far was stopped."
     names = [name for name in candidates if name not in OUTCOME]
-    looks = ["first_look"] * bool(search["early_stopping"])
+    looks = ["first_look"] if search.early_stopping else []
     rows = [["#", *map(str, names), *["first look"] * len(looks), "score", ""]]
-    for own in candidates.to_dict("records"):
-        scores = ["-" if pd.isna(own[key]) else f"{own[key]:.4g}" for key in [*looks, OUTCOME[3]]]
-        state = "winner" if own["is_winner"] else own["candidate_state"]
-        rows.append([str(own["candidate"]), *(str(own[name]) for name in names), *scores, state])
+    for row in candidates.to_dict("records"):
+        scores = ["-" if pd.isna(row[key]) else f"{row[key]:.4g}" for key in [*looks, OUTCOME[3]]]
+        state = "winner" if row["is_winner"] else row["candidate_state"]
+        rows.append([str(row["candidate"]), *(str(row[name]) for name in names), *scores, state])
     outputs.table("Search", rows, caption)
 
-    contests = [str(name) for name in names if name not in about.searched]
+    contests = [str(name) for name in names if name not in header.study.searched]
     groups = candidates.groupby(contests) if contests else [((), candidates)]
-    for position, (values, own_candidates) in enumerate(groups):
+    for position, (values, rivals) in enumerate(groups):
         label = ",".join(f"{name}={value}" for name, value in zip(contests, values, strict=True))
-        has_scores = own_candidates[["first_look", "candidate_score"]].notna().any(axis=None)
+        has_scores = rivals[["first_look", "candidate_score"]].notna().any(axis=None)
         if position < MAX_CONTESTS_DRAWN and has_scores:
-            figure = _draw(own_candidates, search["space"], f"Search {label}".strip())
+            figure = _draw(rivals, search.space, f"Search {label}".strip())
             name = f"search_{plotting.file_name(label)}".rstrip("_")
             plotting.save(figure, outputs, name, [caption])
 
 
-def _draw(candidates: pd.DataFrame, space: dict[str, Any], title: str) -> Figure:
+def _draw(candidates: pd.DataFrame, space: dict[str, Dimension], title: str) -> Figure:
     names = list(space)[:MAX_PANELS]
     figure = Figure(figsize=(3.6 + 2.2 * len(names), 3.2), layout="constrained")
     panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, names, strict=True):
-        x = candidates[name].astype(str) if space[name]["choice"] else candidates[name]
+        x = candidates[name].astype(str) if space[name].choice else candidates[name]
         _draw_panel(axes, x, candidates)
         axes.set_xlabel(name)
-        if space[name]["log_uniform"]:
+        if space[name].log_uniform:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
             axes.minorticks_off()

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from . import plotting
-from .outputs import Outputs
-from .study_folder import Results
+from replicate.reporting import plotting
+from replicate.reporting.outputs import Outputs
+from replicate.verdicts.results import Results
 
 MAX_DRAWN = 12
 MAX_TABULATED = 100
@@ -19,14 +19,14 @@ def for_each_setting(
     results: Results, axes: Sequence[str], outputs: Outputs, analyse: Analyse
 ) -> None:
     settings = list(islice(results.split(axes), MAX_TABULATED + 1))
-    for position, own in enumerate(settings[:MAX_TABULATED]):
-        shown, outputs.setting = len(outputs.lines), own.label
-        outputs.lines += [f"--- {own.label}"] if own.label else []
-        if own.finished.empty:
-            outputs.lines += ["No finished runs.", *own.notes()]
+    for position, setting in enumerate(settings[:MAX_TABULATED]):
+        shown, outputs.setting = len(outputs.lines), setting.label
+        outputs.lines += [f"--- {setting.label}"] if setting.label else []
+        if setting.finished.empty:
+            outputs.lines += ["No finished runs.", *setting.notes()]
         else:
-            prefix = f"{plotting.file_name(own.label)}/" if own.label else ""
-            analyse(own, outputs, prefix if position < MAX_DRAWN else None)
+            prefix = f"{plotting.file_name(setting.label)}/" if setting.label else ""
+            analyse(setting, outputs, prefix if position < MAX_DRAWN else None)
         if position >= MAX_IN_TERMINAL:
             del outputs.lines[shown:]
     if len(settings) > MAX_IN_TERMINAL:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from replicate.ledger import Ledger
-from replicate.plan import Condition
-from replicate.record import SCHEMA
-from replicate.search.exploration import Exploration
+from replicate.planning.plan import Condition
+from replicate.search.replay import SearchReplay
+from replicate.storage.record import SCHEMA
+from replicate.study_ledger import StudyLedger
 from trainables.contract import Run
 
 PROVENANCE = (
@@ -20,17 +20,17 @@ PROVENANCE = (
 )  # fmt: skip
 
 
-def build_tables(ledger: Ledger) -> dict[str, pa.Table]:
+def build_tables(ledger: StudyLedger) -> dict[str, pa.Table]:
     plan = ledger.plan
     tables = _run_tables(ledger, zip(plan.runs, cycle(plan.conditions), strict=False))
-    if exploration := ledger.exploration:
-        tables["search_runs"] = _run_tables(ledger, exploration.runs.values())["runs"]
-        tables["candidates"] = _candidates(exploration, list(plan.study.grid))
+    if search := ledger.search:
+        tables["search_runs"] = _run_tables(ledger, search.runs.values())["runs"]
+        tables["candidates"] = _candidates(search, list(plan.study.grid))
     return tables
 
 
 def _run_tables(
-    ledger: Ledger, planned: Iterable[tuple[Run[Any], Condition]]
+    ledger: StudyLedger, planned: Iterable[tuple[Run[Any], Condition]]
 ) -> dict[str, pa.Table]:
     plan = ledger.plan
     present = [(run, condition) for run, condition in planned if run.id in ledger.records]
@@ -44,11 +44,13 @@ def _run_tables(
 
     parameters = _columns([condition.values for _, condition in present])
     if plan.study.variants:
-        parameters["variant"] = pa.array([own.variant for _, own in present], pa.string())
+        parameters["variant"] = pa.array(
+            [condition.variant for _, condition in present], pa.string()
+        )
     distinct = {id(condition): condition.parameters for _, condition in present}
     caveats = {
-        key: f"{plan.model.caveat(own, plan.data)} {plan.study.caveat}".strip()
-        for key, own in distinct.items()
+        key: f"{plan.model.caveat(values, plan.data)} {plan.study.caveat}".strip()
+        for key, values in distinct.items()
     }
     kind = {"data_kind": pa.array([plan.data.kind] * len(records), pa.string())}
     keys = pa.table(stored("run_id", "seed") | parameters | kind)
@@ -60,23 +62,33 @@ def _run_tables(
             stored("run_id", "seed", "status", "seconds")
             | parameters
             | _columns([json.loads(record.metrics) for record in records])
-            | {"caveat": pa.array([caveats[id(own)] for _, own in present], pa.string())}
+            | {
+                "caveat": pa.array(
+                    [caveats[id(condition)] for _, condition in present], pa.string()
+                )
+            }
             | stored(*PROVENANCE)
             | kind
         ),
     }
 
 
-def _candidates(exploration: Exploration, axes: Sequence[str]) -> pa.Table:
+def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
     rows, outcomes = [], []
-    for contest in exploration.contests:
+    for contest in search.contests:
         first = contest.conditions[0]
         shared = {name: first.values[name] for name in axes}
         shared |= {"variant": first.variant} if first.variant else {}
-        for own in contest.candidates:
-            rows.append((shared if exploration.search.per_condition else {}) | own.values)
+        for candidate in contest.candidates:
+            rows.append((shared if search.settings.per_condition else {}) | candidate.values)
             outcomes.append(
-                (own.number, own.state, own.first_look, own.score, own is contest.winner)
+                (
+                    candidate.number,
+                    candidate.state,
+                    candidate.first_look,
+                    candidate.score,
+                    candidate is contest.winner,
+                )
             )
     kinds = {
         "candidate": pa.int64(),
@@ -86,7 +98,9 @@ def _candidates(exploration: Exploration, axes: Sequence[str]) -> pa.Table:
         "is_winner": pa.bool_(),
     }
     columns = zip(kinds.items(), zip(*outcomes, strict=True), strict=True)
-    return pa.table(_columns(rows) | {name: pa.array(own, kind) for (name, kind), own in columns})
+    return pa.table(
+        _columns(rows) | {name: pa.array(cells, kind) for (name, kind), cells in columns}
+    )
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:

@@ -3,46 +3,32 @@
 import re
 from collections.abc import Sequence
 
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
 Rows = Sequence[Sequence[str]]
 
-LATEX_WORDS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+LATEX = str.maketrans(LATEX_ESCAPE_RULES | {"|": r"\textbar{}"})
 
 
 def for_terminal(rows: Rows) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
 def as_markdown(rows: Rows, caption: str) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&$]", r"\\\g<0>", text)
 
-    header, *body = (f"| {' | '.join(map(escape, row))} |" for row in rows)
-    return "\n".join([header, "|---" * len(rows[0]) + "|", *body, "", escape(caption), ""])
+    cells = [map(escape, row) for row in rows]
+    return f"{tabulate(cells, 'firstrow', 'github', disable_numparse=True)}\n\n{escape(caption)}\n"
 
 
 def as_latex(rows: Rows, caption: str) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"[\\~^<>|&%$#_{}]", lambda hit: LATEX_WORDS.get(hit[0], "\\" + hit[0]), text)
-
-    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in rows)
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs}",
-            r"\begin{table}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{escape(caption)}}}",
-            rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}",
-            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabular}",
-            r"\end{table}",
-            "",
-        ]
-    )
+    lines = [
+        r"% Needs \usepackage{booktabs}",
+        r"\begin{table}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        rf"\caption{{{caption.translate(LATEX)}}}",
+        tabulate(rows, "firstrow", "latex_booktabs", disable_numparse=True),
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -9,7 +9,10 @@ import pyarrow as pa
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from .judge import Verdict
+from replicate.reporting import plotting
+from replicate.reporting.outputs import Outputs
+from replicate.verdicts.judge import Verdict
+from trainables.parquet import encode_table
 
 TESTS = "Tests are one-sided at .05 over paired seeds, with Holm's correction over the claims."
 METHOD = f"{TESTS} Intervals are 90% and unadjusted."
@@ -29,8 +32,19 @@ SCHEMA = pa.schema(
 )
 
 
+def add_files(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
+    outputs.files["verdicts.parquet"] = bytes(encode_table(as_table(verdicts)))
+    if figure := draw_settings(verdicts):
+        tested = [verdict for verdict in verdicts if verdict.verdict != "not testable"]
+        notes = [f"Seeds: {max(verdict.n for verdict in verdicts)}.", TESTS]
+        if any(verdict.is_partial for verdict in verdicts):
+            notes.append("* Judged on those of its values that this study has.")
+        notes += [f"{note[0].upper()}{note[1:]}." for note in shared_notes(tested)]
+        plotting.save(figure, outputs, "claims", notes)
+
+
 def as_table(verdicts: Sequence[Verdict]) -> pa.Table:
-    rows = [asdict(own) | {"note": "; ".join(own.notes)} for own in verdicts]
+    rows = [asdict(verdict) | {"note": "; ".join(verdict.notes)} for verdict in verdicts]
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
@@ -51,42 +65,47 @@ def certainty(verdict: Verdict) -> str:
 
 
 def tally(verdicts: Sequence[Verdict]) -> str:
-    counts = Counter(own.verdict for own in verdicts)
+    counts = Counter(verdict.verdict for verdict in verdicts)
     return ", ".join(f"{counts[name]} {name}" for name in LOOKS if name in counts)  # type: ignore[index]
 
 
 def shared_notes(verdicts: Sequence[Verdict]) -> list[str]:
-    return [note for note in verdicts[0].notes if all(note in own.notes for own in verdicts)]
+    return [
+        note for note in verdicts[0].notes if all(note in verdict.notes for verdict in verdicts)
+    ]
 
 
 def for_terminal(verdicts: Sequence[Verdict]) -> str:
     lines = [f"Verdicts on {verdicts[0].data_kind}: {tally(verdicts)}"]
     if len(verdicts) > MAX_LISTED:
-        for claim in dict.fromkeys(own.claim for own in verdicts):
-            same = [own for own in verdicts if own.claim == claim]
+        for claim in dict.fromkeys(verdict.claim for verdict in verdicts):
+            same = [verdict for verdict in verdicts if verdict.claim == claim]
             lines += [f"  {claim}", f"      {'; '.join([tally(same), *shared_notes(same)])}"]
         return "\n".join([*lines, "Each setting's verdict is in verdicts.parquet and the report."])
-    for own in verdicts:
-        lines.append(f"  {own.verdict:<13} {own.claim}" + f" ({own.setting})" * bool(own.setting))
-        context = [f"paper: {own.published}"] * bool(own.published) + own.notes
-        below = [own.measure and f"{ours(own)}, {certainty(own)}", "; ".join(context)]
+    for verdict in verdicts:
+        setting = f" ({verdict.setting})" if verdict.setting else ""
+        lines.append(f"  {verdict.verdict:<13} {verdict.claim}{setting}")
+        context = (
+            [f"paper: {verdict.published}", *verdict.notes] if verdict.published else verdict.notes
+        )
+        below = [verdict.measure and f"{ours(verdict)}, {certainty(verdict)}", "; ".join(context)]
         lines += [" " * 18 + text for text in below if text]
     return "\n".join([*lines, METHOD])
 
 
 def draw_settings(verdicts: Sequence[Verdict]) -> Figure | None:
     """Where each claim holds; None if there is one setting, or too many."""
-    cells = {(own.claim, own.setting): own for own in verdicts if own.setting}
+    cells = {(verdict.claim, verdict.setting): verdict for verdict in verdicts if verdict.setting}
     claims = list(
-        dict.fromkeys(key[0] for key, own in cells.items() if own.verdict != "not testable")
+        dict.fromkeys(key[0] for key, verdict in cells.items() if verdict.verdict != "not testable")
     )
     settings = list(dict.fromkeys(setting for claim, setting in cells if claim in claims))
     if not 2 <= len(settings) <= MAX_SETTINGS_DRAWN:
         return None
     kinds = [
         [
-            cells[key].verdict if (key := (claim, own)) in cells else "not testable"
-            for own in settings
+            cells[key].verdict if (key := (claim, setting)) in cells else "not testable"
+            for setting in settings
         ]
         for claim in claims
     ]
@@ -99,8 +118,8 @@ def draw_settings(verdicts: Sequence[Verdict]) -> Figure | None:
     for y, row in enumerate(kinds):
         for x, kind in enumerate(row):
             axes.text(x + 0.5, y + 0.5, LOOKS[kind][0], ha="center", va="center", size=11)
-    partial = {own.claim for own in verdicts if own.is_partial}
-    labels = [textwrap.fill(claim + " *" * (claim in partial), 58) for claim in claims]
+    partial = {verdict.claim for verdict in verdicts if verdict.is_partial}
+    labels = [textwrap.fill(f"{claim} *" if claim in partial else claim, 58) for claim in claims]
     axes.set_yticks([y + 0.5 for y in range(len(claims))], labels, size=8)
     positions = [x + 0.5 for x in range(len(settings))]
     axes.set_xticks(positions, settings, rotation=40, ha="left", rotation_mode="anchor", size=8)

@@ -10,6 +10,8 @@ State = Literal["pending", "stopped", "diverged", "complete"]
 
 @dataclass
 class Candidate:
+    """One point of the space, with its scores once it has them."""
+
     number: int
     values: dict[str, Value]
     state: State = "pending"

@@ -14,8 +14,8 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from replicate.planning.search_space import Dimension, Search
 from replicate.search.candidate import Candidate
-from replicate.search.schema import Dimension, Search
 
 # Readable in a table. Also, a last bit that differs between machines then changes no run's id.
 DIGITS = 3
@@ -39,7 +39,7 @@ def propose(search: Search, earlier: Sequence[Candidate]) -> list[dict[str, Any]
             asked = [study.ask(space).params for _ in range(search.batch)]
     finally:
         optuna.logging.set_verbosity(verbosity)
-    return [{name: _rounded(own[name], search.space[name]) for name in space} for own in asked]
+    return [{name: _rounded(point[name], search.space[name]) for name in space} for point in asked]
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from wordlearn_io.errors import InputError
-from wordlearn_io.places import LocalPlace, Place
+from replicate.options import RAY_JOB_VARIABLE
+from replicate.storage.places import LocalPlace, Place
+from trainables.errors import InputError
 
 
 def check_outlives_job(store: Place) -> None:
@@ -16,7 +17,7 @@ def check_outlives_job(store: Place) -> None:
 
 
 def _why_temporary(path: Path) -> str | None:
-    if "runtime_resources" in path.parts and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+    if "runtime_resources" in path.parts and RAY_JOB_VARIABLE in os.environ:
         return "a Ray job's temporary folder"
     if "SLURM_JOB_ID" in os.environ:
         for variable in ("SLURM_TMPDIR", "TMPDIR"):
@@ -24,8 +25,8 @@ def _why_temporary(path: Path) -> str | None:
                 Path(os.environ[variable]).resolve()
             ):
                 return f"the SLURM job's ${variable}"
-    if {"KUBERNETES_SERVICE_HOST", "RAY_JOB_CONFIG_JSON_ENV_VAR"} <= os.environ.keys():
-        existing = next(own for own in [path, *path.parents] if own.exists())
+    if {"KUBERNETES_SERVICE_HOST", RAY_JOB_VARIABLE} <= os.environ.keys():
+        existing = next(folder for folder in [path, *path.parents] if folder.exists())
         if existing.stat().st_dev == Path("/").stat().st_dev:
             return "a pod's own file system"
     return None

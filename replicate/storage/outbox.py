@@ -5,6 +5,7 @@ stalls the study nor holds up an interrupt.
 """
 
 import hashlib
+import logging
 import threading
 import time
 from collections import deque
@@ -16,16 +17,17 @@ from typing import Self, TypeVar
 
 from platformdirs import user_state_path
 
-from replicate.console import out, warn
-from replicate.store import Store
-from wordlearn_io.errors import InputError
-from wordlearn_io.files import write_whole
-from wordlearn_io.places import LocalPlace
+from replicate.storage.places import LocalPlace
+from replicate.storage.store import Store
+from trainables.errors import InputError
+from trainables.files import write_whole
 
 RETRY_SECONDS = 2
 POLL_SECONDS = 0.02
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class StoreOutageError(OSError):
@@ -49,6 +51,8 @@ def unsent_keys(store: Store) -> list[str]:
 
 
 class Outbox:
+    """The queue of files on their way to the store."""
+
     def __init__(self, store: Store, patience_seconds: float) -> None:
         self._store, self._patience, self._folder = store, patience_seconds, unsent_folder(store)
         self._is_local = isinstance(store.root, LocalPlace)
@@ -80,7 +84,7 @@ class Outbox:
                 self._unsent[key] = _Parcel(content)
 
     def attempt(self, chore: Callable[[], None]) -> None:
-        """Once all before it is sent. For what may fail, as a later command does it again."""
+        """Do a chore once all before it is sent. It may fail: a later command does it again."""
         if self._is_local and self.is_empty:
             with suppress(OSError):
                 chore()
@@ -101,7 +105,7 @@ class Outbox:
         return not self._unsent
 
     def patiently(self, action: Callable[[], T]) -> T:
-        """For reading, and for writing what can be rebuilt from the store."""
+        """Retry an action through an outage. It reads, or writes what can be rebuilt."""
         deadline = time.monotonic() + self._patience
         while True:
             try:
@@ -115,7 +119,7 @@ class Outbox:
                 time.sleep(RETRY_SECONDS)
 
     def describe_unsent(self) -> str:
-        in_memory = [own.content is not None for own in list(self._unsent.values())]
+        in_memory = [parcel.content is not None for parcel in list(self._unsent.values())]
         message = f"{self._cause or 'the store has not answered.'} "
         if not all(in_memory):
             message += f"Finished runs that the store lacks are kept in {self._folder}. "
@@ -148,7 +152,7 @@ class Outbox:
                 with suppress(OSError):
                     (self._folder / key).unlink()
                 if self._down_since is not None and len(self._unsent) == 1:
-                    out.print("The store is back, and has every finished run.")
+                    log.info("The store is back, and has every finished run.")
                 del self._unsent[key]
             self._down_since = self._down_since if self._unsent else None
         return True
@@ -161,7 +165,9 @@ class Outbox:
             reason = getattr(error, "strerror", None)
             self._cause = f"cannot write to {self._store.root}: {reason}." if reason else str(error)
             if self._down_since is None:
-                warn(f"{self._cause} Keeping results here, and retrying for {self._patience:g} s.")
+                log.warning(
+                    f"{self._cause} Keeping results here, and retrying for {self._patience:g} s."
+                )
                 self._down_since = began
             return False
         if self._down_since is not None:

@@ -11,11 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from trainables.contract import DataInfo, Model, Run, Status, public_values
-from trainables.events import Outcome
+from trainables.worker.events import Outcome
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One computation of a run: its result, and where it came from."""
+
     run_id: str
     model: str
     model_version: int
@@ -86,7 +88,7 @@ def preferred(first: Record, second: Record) -> Record:
 
 @cache
 def _commit() -> str | None:
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     if not (root / ".git").exists():
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]

@@ -1,26 +1,33 @@
 """Takes the workers' results and checkpoints into the ledger and the store."""
 
+import logging
 import time
+from typing import Any
 
 from safetensors.numpy import save
 
-from replicate.console import warn
-from replicate.ledger import Ledger
-from replicate.outbox import Outbox
-from replicate.record import Record, make_record
-from replicate.store import checkpoint_key, encode_records, weights_key
-from trainables.contract import Arrays
-from trainables.events import Checkpoint, Outcome
+from replicate.storage.ledger import Ledger
+from replicate.storage.outbox import Outbox
+from replicate.storage.record import Record, make_record
+from replicate.storage.store import checkpoint_key, encode_records, weights_key
+from trainables.contract import Arrays, DataInfo, Model
+from trainables.worker.events import Checkpoint, Outcome
 
 WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
 # Results wait for company a little longer with every file, so that an hour leaves hundreds.
 FILES_PER_SECOND_OF_WAIT = 100
 MAX_WAIT_SECONDS = 30
 
+log = logging.getLogger(__name__)
+
 
 class Recorder:
-    def __init__(self, ledger: Ledger, outbox: Outbox) -> None:
-        self._ledger, self._outbox = ledger, outbox
+    """Turns outcomes into records, and writes them in batches."""
+
+    def __init__(
+        self, ledger: Ledger, outbox: Outbox, model: Model[Any, Any], data: DataInfo
+    ) -> None:
+        self._ledger, self._outbox, self._model, self._data = ledger, outbox, model, data
         self.checkpointed = ledger.store.run_ids_in("checkpoints")
         self._unwritten: list[Record] = []
         self._files, self._next_write = 0, 0.0
@@ -30,8 +37,7 @@ class Recorder:
         self.checkpointed.add(checkpoint.run_id)
 
     def add_outcome(self, outcome: Outcome) -> None:
-        plan, run = self._ledger.plan, self._ledger.runs[outcome.run_id]
-        record = make_record(plan.model, plan.data, run, outcome)
+        record = make_record(self._model, self._data, self._ledger.runs[outcome.run_id], outcome)
         self._ledger.add([record])
         if outcome.result.weights:
             self._keep_weights(outcome.result.weights, record)
@@ -55,7 +61,7 @@ class Recorder:
         self._outbox.put(weights_key(record.run_id), save(dict(weights), about))
         self._ledger.with_weights.add(record.run_id)
         if self._ledger.records[record.run_id].metrics != record.metrics:
-            warn(
+            log.warning(
                 f"run {record.run_id} was trained again for its weights, and rounding gave other "
                 "scores than the stored ones. The weights file's metadata has its own."
             )

@@ -3,24 +3,25 @@
 import hashlib
 import re
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from platformdirs import user_cache_path
 
-from wordlearn_io.errors import InputError
-from wordlearn_io.files import whole_file, write_whole
-from wordlearn_io.places import LOCK, Place
-from wordlearn_io.s3_client import client, plain_errors
-from wordlearn_io.s3_lease import Lease
+from replicate.storage.places import Place
+from replicate.storage.s3_client import client, plain_errors
+from replicate.storage.s3_lease import Lease
+from trainables.errors import InputError
+from trainables.files import whole_file
 
 
 @dataclass(frozen=True)
 class S3Place(Place):
+    """An object on S3, or the prefix of some."""
+
     bucket: str
     key: str
 
@@ -51,15 +52,15 @@ class S3Place(Place):
         with self._doing("write"):
             client().put_object(**self._address, Body=content)
 
-    def delete(self) -> None:
+    def delete(self, prune: bool = False) -> None:
         with self._doing("delete"):
             client().delete_object(**self._address)
 
     def entries(self) -> list[str]:
-        return sorted(name for name in self._list(Delimiter="/") if not name.startswith("."))
+        return sorted(name for name in self._list() if not name.startswith("."))
 
     def local_file(self) -> Path:
-        """Downloaded once for each version of the object."""
+        """Download the object, once for each version of it."""
         with self._doing("read"):
             found = client().get_object(**self._address)
             version = hashlib.sha256(f"{self} {found['ETag']}".encode()).hexdigest()[:16]
@@ -70,42 +71,17 @@ class S3Place(Place):
                         shutil.copyfileobj(body, file)
         return path
 
-    @contextmanager
-    def local_folder(self) -> Iterator[Path]:
-        """A copy, whose changes are sent back."""
-        names = [
-            name
-            for name in self._list()
-            if name != LOCK and not {"", ".", ".."} & set(name.split("/"))
-        ]
-        before = {name: (self / name).read() or b"" for name in names}
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            for name, content in before.items():
-                write_whole(folder / name, content)
-            yield folder
-            after = {
-                path.relative_to(folder).as_posix(): path.read_bytes()
-                for path in folder.rglob("*")
-                if path.is_file()
-            }
-        for name, content in after.items():
-            if content != before.get(name):
-                (self / name).write(content)
-        for name in before.keys() - after.keys():
-            (self / name).delete()
-
     def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
-        return Lease(self.bucket, self._prefix + LOCK).hold(on_wait)
+        return Lease(self.bucket, self.key).hold(on_wait)
 
     def is_locked(self) -> bool:
-        return Lease(self.bucket, self._prefix + LOCK).is_held()
+        return Lease(self.bucket, self.key).is_held()
 
-    def _list(self, **options: str) -> list[str]:
+    def _list(self) -> list[str]:
         keys = []
         with self._doing("list"):
             paginator = client().get_paginator("list_objects_v2")
-            for page in paginator.paginate(Bucket=self.bucket, Prefix=self._prefix, **options):
+            for page in paginator.paginate(Bucket=self.bucket, Prefix=self._prefix, Delimiter="/"):
                 keys += [item["Key"] for item in page.get("Contents", ())]
                 keys += [item["Prefix"] for item in page.get("CommonPrefixes", ())]
         return [key.removeprefix(self._prefix) for key in keys if key != self._prefix]

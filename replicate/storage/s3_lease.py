@@ -15,8 +15,8 @@ from email.utils import parsedate_to_datetime
 import psutil
 from botocore.exceptions import ClientError
 
-from wordlearn_io.errors import InputError
-from wordlearn_io.s3_client import client, plain_errors, status_of
+from replicate.storage.s3_client import client, plain_errors, status_of
+from trainables.errors import InputError
 
 RENEW_SECONDS = 10
 EXPIRY_SECONDS = 45
@@ -25,6 +25,8 @@ SECONDS_TO_RELEASE = 2
 
 
 class Lease:
+    """The lock at one key."""
+
     def __init__(self, bucket: str, key: str) -> None:
         self._bucket, self._key, self._etag = bucket, key, ""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -10,18 +11,22 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from replicate.console import warn
-from replicate.record import SCHEMA, Record, preferred
+from replicate.storage.locations import place
+from replicate.storage.places import Place
+from replicate.storage.record import SCHEMA, Record
+from trainables.errors import InputError
 from trainables.parquet import encode_table
-from wordlearn_io.errors import InputError
-from wordlearn_io.places import Place, place
 
 FORMAT_VERSION = 1
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 PARALLEL_READS = 16  # S3 answers slowly, but many at once
 
+log = logging.getLogger(__name__)
+
 
 class Store:
+    """The folder, on disk or on S3, that keeps every run."""
+
     def __init__(self, location: str) -> None:
         self.root = place(location)
         self._ids_in: dict[str, list[str]] = {}  # the files read so far
@@ -31,28 +36,29 @@ class Store:
         return self.root / "_store" / key
 
     def create(self) -> None:
-        """Also where it exists, which tries a write before any compute."""
+        """Create the store. Writing to one that exists tests access before any compute."""
         self.file("format.json").write(json.dumps({"format_version": FORMAT_VERSION}).encode())
 
-    def read(self, wanted: Callable[[str], bool]) -> dict[str, Record]:
-        """One record for each wanted run id that the store has."""
+    def record_files(self) -> list[str]:
+        return self.file("runs").entries()
+
+    def read(self, wanted: Callable[[str], bool], files: list[str] | None = None) -> list[Record]:
+        """Read every record of the wanted run ids, from all files or from those named."""
         names = [
             name
-            for name in self.file("runs").entries()
+            for name in (self.record_files() if files is None else files)
             if name not in self._ids_in or any(map(wanted, self._ids_in[name]))
         ]
-        records: dict[str, Record] = {}
+        records = []
         with ThreadPoolExecutor(PARALLEL_READS) as pool:
             for first in range(0, len(names), 4 * PARALLEL_READS):
                 some = names[first : first + 4 * PARALLEL_READS]
                 for name, content in zip(some, pool.map(self._fetch, some), strict=True):
-                    for record in self._decode(name, content, wanted):
-                        earlier = records.get(record.run_id)
-                        records[record.run_id] = preferred(earlier, record) if earlier else record
+                    records += self._decode(name, content, wanted)
         return records
 
     def run_ids_in(self, folder: str) -> set[str]:
-        """Of "weights" or "checkpoints"."""
+        """List the runs that have a file in "weights" or in "checkpoints"."""
         return {name.removesuffix(".safetensors") for name in self.file(folder).entries()}
 
     def _fetch(self, name: str) -> bytes:
@@ -68,7 +74,9 @@ class Store:
             rows = _rows(file.read(use_threads=False)) if any(map(wanted, ids)) else []
         except (OSError, ValueError, pa.ArrowException) as error:
             reason = str(error).strip().partition("\n")[0]
-            warn(f"skipping {self.file(f'runs/{name}')}; runs in it count as not stored: {reason}")
+            log.warning(
+                f"skipping {self.file(f'runs/{name}')}; runs in it count as not stored: {reason}"
+            )
             return []
         self._ids_in[name] = ids
         return [Record(**row) for row in rows if wanted(row["run_id"])]
@@ -98,7 +106,7 @@ def _rows(table: pa.Table) -> list[dict[str, Any]]:
 
 
 def encode_records(records: Sequence[Record]) -> tuple[str, bytes]:
-    """A key and its content. The key follows from the content, so writing twice does no harm."""
+    """Return a key and its content. The key hashes the content, so writing twice does no harm."""
     columns = {name: [getattr(record, name) for record in records] for name in SCHEMA.names}
     content = bytes(encode_table(pa.table(columns, SCHEMA)))
     digest = hashlib.sha256(content).hexdigest()[:12]

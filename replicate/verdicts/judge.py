@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from statsmodels.stats.multitest import multipletests
 
-from ..claims import Claim
-from ..study_folder import Results
-from .parts import Part, judge_parts
-from .samples import NotTestableError, Samples
-from .statistics import ALPHA, seeds_to_settle
+from replicate.planning.claims import Claim
+from replicate.verdicts.parts import Part, judge_parts
+from replicate.verdicts.results import Results
+from replicate.verdicts.samples import NotTestableError, Samples
+from replicate.verdicts.statistics import ALPHA, seeds_to_settle
 
 
 @dataclass
@@ -54,12 +54,12 @@ class _Case:
 
 def judge(results: Results) -> list[Verdict]:
     verdicts, families = [], defaultdict(list)
-    for claim in results.about.claims:
+    for claim in results.header.study.claims:
         for setting in _settings(claim, results):
             label = ", ".join(
                 value if name == "variant" else f"{name}={value}" for name, value in setting.items()
             )
-            verdict = Verdict(claim.claim, label, claim.published, results.about.data_kind)
+            verdict = Verdict(claim.claim, label, claim.published, results.header.data.kind)
             verdicts.append(verdict)
             if case := _examine(claim, setting, results, verdict):
                 families[setting.get("variant")].append(case)
@@ -78,7 +78,7 @@ def _examine(
     claim: Claim, setting: Mapping[str, Any], results: Results, verdict: Verdict
 ) -> _Case | None:
     """Fill in what needs no other claim; None if the claim is not testable."""
-    samples, about = Samples(results, claim, setting), results.about
+    samples, header = Samples(results, claim, setting), results.header
     try:
         parts = list(judge_parts(claim, samples))
     except NotTestableError as reason:
@@ -87,18 +87,20 @@ def _examine(
     _show(verdict, max(parts, key=lambda part: part.finding.p_for))
     verdict.diverged, verdict.failed = len(samples.diverged), len(samples.failed)
 
-    evidence = about.evidence if claim.published is not None else "original"
+    evidence = header.evidence if claim.published is not None else "original"
     if evidence == "generated" or (evidence == "stand-in" and claim.value is not None):
-        what = "say nothing about the paper" if evidence == "generated" else "are a stand-in"
-        verdict.notes.append(
-            f"the data {what}" + ", and this is an absolute value" * (evidence == "stand-in")
+        what = (
+            "say nothing about the paper"
+            if evidence == "generated"
+            else "are a stand-in, and this is an absolute value"
         )
+        verdict.notes.append(f"the data {what}")
         return None
     counted = "left out" if claim.diverged_as is None else f"counted as {claim.diverged_as:g}"
     notes = {
         "judged on a stand-in": evidence == "stand-in",
-        about.verdict_caveat: about.verdict_caveat,
-        "provisional: the study is unfinished": not about.is_complete,
+        header.verdict_caveat: header.verdict_caveat,
+        "provisional: the study is unfinished": not header.is_complete,
         f"without {' and '.join(samples.unplanned)}, which the study lacks": samples.unplanned,
         f"diverged runs {counted}: {verdict.diverged}": verdict.diverged,
         f"runs without this value {counted}: {len(samples.lacking)}": samples.lacking,
@@ -107,7 +109,9 @@ def _examine(
     verdict.notes += [note for note, applies in notes.items() if applies]
     verdict.is_partial = bool(samples.unplanned)
     is_unscored = (samples.diverged or samples.lacking) and claim.diverged_as is None
-    remedy = "retry them" if verdict.failed else "give the claim a diverged_as" * bool(is_unscored)
+    remedy = (
+        "retry them" if verdict.failed else "give the claim a diverged_as" if is_unscored else ""
+    )
     return _Case(verdict, parts, remedy)
 
 
@@ -120,9 +124,9 @@ def _decide(cases: Sequence[_Case]) -> None:
     for case, holm_for, holm_against in zip(cases, for_, against, strict=True):
         verdict, leans_against = case.verdict, case.p_against < case.p_for
         key = (
-            (lambda own: -own.finding.p_against)
+            (lambda part: -part.finding.p_against)
             if leans_against
-            else (lambda own: own.finding.p_for)
+            else (lambda part: part.finding.p_for)
         )
         shown = max(case.parts, key=key)
         _show(verdict, shown)
@@ -146,9 +150,9 @@ def _estimate_seeds(case: _Case, alpha: float) -> None:
     if verdict.n < 2:
         return
     options = [
-        seeds_to_settle(min(own.effect_for for own in findings), verdict.n, alpha),
+        seeds_to_settle(min(finding.effect_for for finding in findings), verdict.n, alpha),
         seeds_to_settle(
-            max(own.effect_against for own in findings), verdict.n, alpha / len(findings)
+            max(finding.effect_against for finding in findings), verdict.n, alpha / len(findings)
         ),
     ]
     verdict.seeds_needed = min(filter(None, options), default=None)

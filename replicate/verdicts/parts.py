@@ -6,10 +6,10 @@ from itertools import product
 
 import pandas as pd
 
-from ..claims import Claim, Selector
-from . import statistics
-from .samples import NotTestableError, Samples
-from .statistics import Finding, mean_within
+from replicate.planning.claims import Claim, Selector
+from replicate.verdicts import statistics
+from replicate.verdicts.samples import NotTestableError, Samples
+from replicate.verdicts.statistics import Finding, mean_within
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ def _comparisons(claim: Claim, samples: Samples, where: Selector) -> Iterator[Pa
             finding = mean_within(gap(a, b, {}), -margin, margin)
             yield Part(f"{first} minus {second}, against ± {margin:g}", finding)
         elif claim.kind == "varies_less":
-            pairs = pd.concat([samples.values(where | own) for own in (a, b)], axis=1).dropna()
+            pairs = pd.concat([samples.values(where | side) for side in (a, b)], axis=1).dropna()
             spreads = statistics.spread_difference(*pairs.T.to_numpy())
             yield Part(f"spread of {second} minus that of {first}", mean_within(spreads, lower=0))
         elif claim.kind == "mcnemar":
-            pairs = pd.concat([samples.items(where | own) for own in (a, b)], axis=1).dropna()
-            seeds = [own.T.to_numpy() for _, own in pairs.groupby(level=0)]
-            finding = statistics.mostly([statistics.mcnemar_favours(*own) for own in seeds])
+            pairs = pd.concat([samples.items(where | side) for side in (a, b)], axis=1).dropna()
+            seeds = [side.T.to_numpy() for _, side in pairs.groupby(level=0)]
+            finding = statistics.mostly([statistics.mcnemar_favours(*side) for side in seeds])
             level = statistics.MCNEMAR_LEVEL
             yield Part(f"share of seeds where {first} beats {second} at p < {level:g}", finding)
         elif claim.kind == "gains_more":
@@ -71,7 +71,7 @@ def _peak(claim: Claim, samples: Samples, where: Selector) -> Iterator[Part]:
     if inside == points:
         raise NotTestableError(f"the study has no {axis} outside {low:g} to {high:g}")
     values = {point: samples.values(where | {axis: point}) for point in points}
-    means = pd.Series({point: sign * own.mean() for point, own in values.items()}).dropna()
+    means = pd.Series({point: sign * sample.mean() for point, sample in values.items()}).dropna()
     best = f"the best mean is at {axis} {means.idxmax():g}" if len(means) else ""
     for outside in (point for point in points if point not in inside):
         findings = {
@@ -80,8 +80,8 @@ def _peak(claim: Claim, samples: Samples, where: Selector) -> Iterator[Part]:
         finding = replace(
             findings[claim.at],
             remark="; ".join(filter(None, [findings[claim.at].remark, best])),
-            p_against=max(own.p_against for own in findings.values()),
-            effect_against=min(own.effect_against for own in findings.values()),
+            p_against=max(sample.p_against for sample in findings.values()),
+            effect_against=min(sample.effect_against for sample in findings.values()),
         )
         yield Part(f"{axis} {claim.at:g} minus {axis} {outside:g}", finding)
 

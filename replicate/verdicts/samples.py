@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..claims import NOT_PARAMETERS, Claim, Selector, listed
-from ..study_folder import Results
+from replicate.planning.claims import NOT_PARAMETERS, Claim, Selector, listed
+from replicate.verdicts.results import Results
 
 
 class NotTestableError(Exception):
@@ -28,7 +28,7 @@ class Samples:
 
     def each(self, selector: Selector | None) -> Iterator[Selector]:
         """Every combination of the selector's values that the study has."""
-        options = {name: self._planned(name, own) for name, own in (selector or {}).items()}
+        options = {name: self._planned(name, values) for name, values in (selector or {}).items()}
         return (dict(zip(options, point, strict=True)) for point in product(*options.values()))
 
     def planned_values(self, name: str) -> list[Any]:
@@ -67,13 +67,15 @@ class Samples:
         runs = self._runs(chosen)
         if (runs["status"] == "ok").any() and chosen["metric"] not in items:
             raise NotTestableError(f"items.parquet has no column {chosen['metric']}")
-        own = items[items["run_id"].isin(runs["run_id"])]
-        own = own.assign(position=own.groupby("run_id").cumcount()).set_index(["seed", "position"])
-        return own.reindex(columns=[chosen["metric"]]).iloc[:, 0]
+        rows = items[items["run_id"].isin(runs["run_id"])]
+        rows = rows.assign(position=rows.groupby("run_id").cumcount()).set_index(
+            ["seed", "position"]
+        )
+        return rows.reindex(columns=[chosen["metric"]]).iloc[:, 0]
 
     def _runs(self, chosen: Selector) -> pd.DataFrame:
         runs = self._results.runs
-        selected = {name: own for name, own in chosen.items() if name not in NOT_PARAMETERS}
+        selected = {name: value for name, value in chosen.items() if name not in NOT_PARAMETERS}
         for name, value in {**self._setting, **selected}.items() if len(runs) else ():
             runs = runs[runs[name] == value]
         self.diverged.update(runs["run_id"][runs["status"] == "diverged"])
@@ -84,10 +86,10 @@ class Samples:
         if name in NOT_PARAMETERS:
             return listed(values)
         planned = self.planned_values(name)
-        absent = [own for own in listed(values) if own not in planned]
+        absent = [value for value in listed(values) if value not in planned]
         text = f"{name} {', '.join(map(str, absent))}"
         if len(absent) == len(listed(values)):
             raise NotTestableError(f"the study has no runs at {text}")
         if absent:
             self.unplanned[text] = None
-        return [own for own in listed(values) if own in planned]
+        return [value for value in listed(values) if value in planned]

@@ -57,7 +57,7 @@ def mean_within(values: ArrayLike, lower: float = -math.inf, upper: float = math
 def spread_difference(a: ArrayLike, b: ArrayLike) -> ArrayLike:
     """Of absolute deviations from the median, which unlike an F-test withstands skew."""
     first, second = (
-        abs(own - own.median()) for own in (pd.Series(np.asarray(a)), pd.Series(np.asarray(b)))
+        abs(side - side.median()) for side in (pd.Series(np.asarray(a)), pd.Series(np.asarray(b)))
     )
     return np.asarray(second - first)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from replicate.storage.locations import place
+from replicate.storage.s3_client import client
 from tests.clusters.servers import S3Server
-from wordlearn_io.places import place
-from wordlearn_io.s3_client import client
 
 # Each run logs its start, and then waits until the test lets its seed through.
 MODEL = """

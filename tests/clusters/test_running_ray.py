@@ -70,20 +70,10 @@ def test_four_trials_share_one_gpu_at_once(replicate, address, tmp_path):
     assert set(workers.cards) == {"0"}
 
 
-@pytest.mark.parametrize(
-    ("study", "metric"),
-    [
-        ("curiosity_seeds --seeds 2 --set epochs=2", "production_isolated"),
-        (
-            "theta_lambda --seeds 2 --set theta=0.7,0.8 --set lambda=0.2 --set stimuli=20"
-            " --set rank=8",
-            "corrected",
-        ),
-    ],
-    ids=["curiosity", "nmf"],
-)
-def test_stacks_on_a_gpu_share_store_what_cores_do(replicate, address, request, study, metric):
-    command = ["run", *study.split(), "--name", "same"]
+def test_stacks_on_a_gpu_fraction_store_what_cores_do(replicate, address, request):
+    """The learner stacks on CPU tensors too. The agent's stacks are tested in test_agent.py."""
+    study = "theta_lambda --seeds 2 --set theta=0.7,0.8 --set lambda=0.2 --set stimuli=20"
+    command = ["run", *study.split(), "--set", "rank=8", "--name", "same"]
     status, printed = replicate(*command, "--address", address, "--gpus-per-trial", 1)
     assert status == 0, printed
     assert "1 pack of up to" in printed
@@ -94,6 +84,7 @@ def test_stacks_on_a_gpu_share_store_what_cores_do(replicate, address, request, 
         pd.read_parquet(f"{store}/same/runs.parquet") for store in ("results", "cores")
     )
     assert stacked.run_id.tolist() == alone.run_id.tolist()
-    assert stacked[metric].tolist() == pytest.approx(alone[metric].tolist(), abs=0.01)
+    assert stacked.corrected.tolist() == alone.corrected.tolist()
+    assert stacked.seconds.max() == pytest.approx(stacked.seconds.min(), rel=0.05)  # one stack
     assert stacked.versions.str.contains("torch").all()
     assert ("no card behind" in printed) == stacked.device[0].startswith("cpu")

@@ -11,13 +11,13 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import replicate as api
+from replicate.storage.s3_client import client
 from tests import needs
 from tests.clusters.conftest import N_RUNS
 from tests.clusters.servers import BUCKET, KEYS, READER, free_ports
 from tests.corpora import make_corpus
 from tests.processes import start_grid, wait_until
 from trainables.nmf.data.corpus_file import write_corpus
-from wordlearn_io.s3_client import client
 
 
 def test_data_store_status_report_rerun_and_analysis_all_take_urls(
@@ -192,7 +192,7 @@ def test_two_drivers_on_one_store_compute_each_run_once(study, s3, store, name):
 
 
 def test_the_lock_of_a_lost_machine_expires(replicate, study, s3, no_ray, monkeypatch):
-    monkeypatch.setattr("wordlearn_io.s3_lease.EXPIRY_SECONDS", 5)
+    monkeypatch.setattr("replicate.storage.s3_lease.EXPIRY_SECONDS", 5)
     s3.client.put_object(Bucket=BUCKET, Key="lost/own/.lock", Body=b"elsewhere 1 x")
     status, printed = replicate("run", "own.toml", "--store", "s3://lab/lost")
     assert status == 0

@@ -18,7 +18,7 @@ from safetensors.numpy import load_file, save_file
 
 from replicate.engine.environment import temporary_root
 from tests.processes import start_grid, stored_ids, wait_until
-from trainables.execution import SECONDS_KEY
+from trainables.worker.execution import SECONDS_KEY
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' sockets and memory")

@@ -7,34 +7,34 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replicate.experiment import resolve
-from replicate.order import Order, parse_assignments
-from replicate.packing import PACK_SECONDS, Packer
-from replicate.resources import Hardware, Request
-from replicate.scheduling import Estimate, make_schedule
+from replicate.engine.hardware import Hardware
+from replicate.engine.packing import PACK_SECONDS, Packer
+from replicate.engine.scheduling import Estimate, make_schedule
+from replicate.options import RunOptions, parse_assignments
+from replicate.planning.resolve import make_plan
 from tests.devices import OnDevice, needs_card
 from tests.toy_model import ToyModel, ToyParameters
-from trainables import gpu
 from trainables.contract import Footprint, Run
-from trainables.events import Notice
-from trainables.execution import Execution
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
+from trainables.worker import gpu
+from trainables.worker.events import Notice
+from trainables.worker.execution import Execution
 
 GIB = 2**30
 
 
-def schedule(seconds, hardware, share=None, run_bytes=GIB // 10, keys=1):
+def schedule(seconds, hardware, fraction=None, run_bytes=GIB // 10, keys=1):
     runs = [Run(str(number), None, number, False) for number in range(len(seconds))]
     estimates = {
         run.id: Estimate(cost, Footprint(run.seed % keys, run_bytes, shared_bytes=GIB))
         for run, cost in zip(runs, seconds, strict=True)
     }
-    return make_schedule(runs, estimates, hardware, share)
+    return make_schedule(runs, estimates, hardware, fraction)
 
 
 def shipped(name, *assignments):
-    experiment = resolve(Order(name, 2, parse_assignments(assignments), None, "", None, Request()))
-    return experiment.plan, experiment.data
+    plan = make_plan(name, RunOptions(seeds=2, set=parse_assignments(assignments)))
+    return plan, plan.data_set
 
 
 @given(st.lists(st.floats(0.001, 20), max_size=300), st.integers(1, 40))
@@ -87,30 +87,30 @@ def test_without_an_estimate_packs_follow_the_measured_times(seconds, sizes):
     st.integers(1, 2 * GIB),
     st.integers(1, 3),
 )
-def test_every_stack_is_of_one_kind_and_fits_its_share(n_runs, hardware, share, run_bytes, keys):
-    planned = schedule([1] * n_runs, hardware, share, run_bytes, keys)
+def test_every_stack_is_of_one_kind_and_fits_its_share(n_runs, hardware, fraction, run_bytes, keys):
+    planned = schedule([1] * n_runs, hardware, fraction, run_bytes, keys)
     assert sorted(run.seed for pack in planned.packs for run in pack) == list(range(n_runs))
-    assert planned.gpu_share == (share or planned.gpu_share)
-    assert planned.workers * planned.gpu_share <= hardware.gpus
-    assert planned.workers * planned.cpu_share <= hardware.cpus + 1e-9
+    assert planned.gpu_fraction in ([fraction] if fraction else [0.25, 0.333, 0.5, 1])
+    assert planned.workers * planned.gpu_fraction <= hardware.gpus
+    assert planned.workers * planned.cpu_fraction <= hardware.cpus + 1e-9
     for pack in planned.packs:
         assert len({run.seed % keys for run in pack}) == 1
         used = gpu.CONTEXT_BYTES + GIB + len(pack) * run_bytes
-        assert used <= planned.gpu_share * hardware.card_bytes
+        assert used <= planned.gpu_fraction * hardware.card_bytes
 
 
 @pytest.mark.parametrize(
-    ("card_gib", "n_runs", "share", "largest"),
+    ("card_gib", "n_runs", "fraction", "largest"),
     [(80, 80, 0.25, 20), (6, 80, 0.5, 10), (3, 80, 1, 10), (80, 3, 1, 3)],
 )
-def test_the_default_share_follows_the_card_and_the_study(card_gib, n_runs, share, largest):
+def test_the_default_share_follows_the_card_and_the_study(card_gib, n_runs, fraction, largest):
     planned = schedule([1] * n_runs, Hardware(16, 1, card_gib * GIB))
-    assert (planned.gpu_share, max(map(len, planned.packs))) == (share, largest)
+    assert (planned.gpu_fraction, max(map(len, planned.packs))) == (fraction, largest)
 
 
 def test_cores_are_used_without_a_card_or_on_request():
-    assert schedule([1], Hardware(2, gpus=1, card_bytes=None)).gpu_share == 0
-    assert schedule([1], Hardware(2, 1, 8 * GIB), share=0).gpu_share == 0
+    assert schedule([1], Hardware(2, gpus=1, card_bytes=None)).gpu_fraction == 0
+    assert schedule([1], Hardware(2, 1, 8 * GIB), fraction=0).gpu_fraction == 0
     assert "2 cores, as a run does not fit" in str(schedule([1], Hardware(2, 1, GIB)))
 
 
@@ -121,13 +121,13 @@ def test_many_small_kinds_of_run_each_stay_one_stack():
 
 def test_a_request_that_cannot_be_met_says_what_to_change():
     with pytest.raises(InputError, match="2 cores and no GPU"):
-        schedule([1], Hardware(2), share=0.25)
-    with pytest.raises(InputError, match=r"more than 0\.1 of a card. Set --gpus-per-trial higher"):
-        schedule([1], Hardware(2, 1, 8 * GIB), share=0.1)
+        schedule([1], Hardware(2), fraction=0.25)
+    with pytest.raises(InputError, match=r"more than 0\.1 of a GPU. Set --gpus-per-trial higher"):
+        schedule([1], Hardware(2, 1, 8 * GIB), fraction=0.1)
 
 
 def test_only_the_curiosity_agent_takes_a_card_unasked(replicate, monkeypatch):
-    monkeypatch.setattr("replicate.resources._local_cards", lambda: [24 * GIB])
+    monkeypatch.setattr("replicate.engine.hardware._local_cards", lambda: [24 * GIB])
     assert "of a GPU" in replicate("run", "curiosity_seeds", "--dry-run")[1]
     assert "of a GPU" not in replicate("run", "theta_lambda", "--dry-run")[1]
     assert "of a GPU" in replicate("run", "theta_lambda", "--dry-run", "--gpus-per-trial", 0.5)[1]

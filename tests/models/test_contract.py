@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from replicate.experiment import resolve
-from replicate.order import Order
-from replicate.resources import Request
+from replicate.options import RunOptions
+from replicate.planning.header import Header
+from replicate.planning.resolve import make_plan
 from tests.corpora import make_corpus
 from trainables.contract import RESERVED, Context
 from trainables.nmf.data.corpus_file import write_corpus
@@ -29,38 +29,38 @@ STUDIES = {
 
 
 @pytest.fixture(scope="module", params=STUDIES)
-def experiment(request, tmp_path_factory):
+def plan(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     Path(folder, "own.py").write_text(FUNCTION)
     write_corpus(folder / "speech.parquet", make_corpus(train=20, sizes=(9, 7, 5)))
     study = folder / "study.toml"
     study.write_text(f'model = "{request.param}"\n{STUDIES[request.param]}')
-    return resolve(Order(str(study), 2, {}, None, "", None, Request()))
+    return make_plan(str(study), RunOptions(seeds=2))
 
 
-def train(experiment, runs):
-    return list(experiment.plan.model.train(runs, experiment.data, Context()))
+def train(plan, runs):
+    return list(plan.model.train(runs, plan.data_set, Context()))
 
 
 @pytest.fixture(scope="module")
-def results(experiment):
-    return train(experiment, experiment.plan.runs)
+def results(plan):
+    return train(plan, plan.runs)
 
 
-def test_a_result_depends_on_its_run_and_on_no_other(experiment, results):
-    runs = experiment.plan.runs
-    assert train(experiment, runs[::-1]) == results[::-1]
-    assert train(experiment, runs[2:3]) == results[2:3]
+def test_a_result_depends_on_its_run_and_on_no_other(plan, results):
+    runs = plan.runs
+    assert train(plan, runs[::-1]) == results[::-1]
+    assert train(plan, runs[2:3]) == results[2:3]
     assert len({json.dumps([own.metrics, own.curve]) for own in results}) == 4
 
 
-def test_asking_for_a_curve_changes_no_metric(experiment, results):
-    (plain,) = train(experiment, [replace(experiment.plan.runs[1], wants_curve=False)])
+def test_asking_for_a_curve_changes_no_metric(plan, results):
+    (plain,) = train(plan, [replace(plan.runs[1], wants_curve=False)])
     assert (plain.curve, plain.metrics) == (None, results[1].metrics)
 
 
-def test_results_fit_the_tables_and_hold_the_metrics_declared(experiment, results):
-    model, result = experiment.plan.model, results[0]
+def test_results_fit_the_tables_and_hold_the_metrics_declared(plan, results):
+    model, result = plan.model, results[0]
     assert all(map(math.isfinite, result.metrics.values()))
     assert result.curve["step"] == sorted(set(result.curve["step"]))
     assert len({len(column) for column in result.curve.values()}) == 1
@@ -68,15 +68,12 @@ def test_results_fit_the_tables_and_hold_the_metrics_declared(experiment, result
     assert not set(model.metrics) & {*RESERVED, *model.list_parameters()}
 
 
-def test_model_runs_and_data_survive_the_way_to_a_worker(experiment, results):
-    plan = experiment.plan
-    model, runs, data = pickle.loads(pickle.dumps((plan.model, plan.runs[:1], experiment.data)))
+def test_model_runs_and_data_survive_the_way_to_a_worker(plan, results):
+    model, runs, data = pickle.loads(pickle.dumps((plan.model, plan.runs[:1], plan.data_set)))
     assert list(model.train(runs, data, Context())) == results[:1]
-    assert model.load_data(experiment.data_file)[1].hash == plan.data.hash
+    assert model.load_data(plan.data_file)[1].hash == plan.data.hash
 
 
-def test_a_studys_folder_names_the_same_runs(experiment):
-    stored = type(experiment.definition).model_validate_json(
-        experiment.definition.model_dump_json()
-    )
-    assert [run.id for run in stored.plan().runs] == [run.id for run in experiment.plan.runs]
+def test_a_studys_folder_names_the_same_runs(plan):
+    stored = Header.model_validate_json(Header.describe(plan).model_dump_json())
+    assert [run.id for run in stored.plan().runs] == [run.id for run in plan.runs]

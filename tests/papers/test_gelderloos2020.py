@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from safetensors import safe_open
 
-from analysis import text_tables
 from analysis.gelderloos import published, rates
+from replicate.reporting import text_tables
 
 FOLDER = Path("results/lr_search")
 QUICK = ["--set", "epochs=2", "--set", "hidden=8", "--set", "embedding=8", "--gpus-per-trial", 0]
@@ -103,11 +103,11 @@ def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, saved
 def test_users_text_stays_text_in_tables():
     rows, caption = [["a|b"], ["5%"]], r"my_data & <b>\input{x}"
     assert (
-        r"\caption{my\_data \& \textless{}b\textgreater{}\textbackslash{}input\{x\}}"
+        r"\caption{my\_data \& \ensuremath{<}b\ensuremath{>}\textbackslash{}input\{x\}}"
         in text_tables.as_latex(rows, caption)
     )
     assert text_tables.as_markdown(rows, caption).startswith(
-        "| a\\|b |\n|---|\n| 5% |\n\nmy\\_data \\& \\<b"
+        "| a\\|b   |\n|--------|\n| 5%     |\n\nmy\\_data \\& \\<b"
     )
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from matplotlib.text import Text
 
-from analysis.intervals import mean_over_seeds
 from analysis.versteegh2010 import FIGURES
+from replicate.reporting.intervals import mean_over_seeds
 from tests.corpora import make_corpus
 from trainables.nmf.data.corpus_file import write_corpus
 

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from replicate.order import parse_assignments
-from replicate.plan import Plan, canonical_study, expand_conditions
-from replicate.registry import find_model
-from replicate.resources import available_cores
-from replicate.study import Study, find_study, override, read_study
+from replicate.engine.hardware import available_cores
+from replicate.options import parse_assignments
+from replicate.planning.plan import Plan, canonical_study, expand_conditions
+from replicate.planning.registry import find_model
+from replicate.planning.study import Study, find_study, override, read_study
+from tests.samples import FORMAT_1
 from trainables.contract import DataInfo
 
 DATA = DataInfo("abc", "synthetic speech", None)
@@ -74,7 +75,7 @@ def test_the_shipped_grid_runs_seed_by_seed_with_four_curves():
         (["theta_lambda", "--wait-for-store", "-1"], "must be 0 or more"),
         (["curiosity_optuna", "--set", "lr=0.1"], "lr is in both [search.space] and"),
         (["theta_lambda", "--address", "nowhere"], "HOST:PORT"),
-        (["theta_lambda", "--gpus-per-trial", "1.5"], "a share from 0.01 to 1"),
+        (["theta_lambda", "--gpus-per-trial", "1.5"], "a fraction from 0.01 to 1"),
         (["theta_lambda", "--keep-models"], "hands back no weights"),
         (["lr_search", "--set", "selection=curious"], "'novelty' or 'curiosity'; got 'curious'"),
         (["lr_search", "--set", "lr=0"], "lr should be greater than 0"),
@@ -140,7 +141,7 @@ def test_cores_respect_slurm(monkeypatch):
 def test_cores_respect_affinity():
     script = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
-        "from replicate.resources import available_cores; print(available_cores())"
+        "from replicate.engine.hardware import available_cores; print(available_cores())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 
@@ -165,7 +166,7 @@ def spoil_a_feature(rows):
     ],
 )
 def test_a_bad_data_set_is_named_and_nothing_is_written(replicate, study, kind, spoil, cause):
-    table = pq.read_table(Path(__file__).with_name("format_1") / f"{kind}.parquet")
+    table = pq.read_table(FORMAT_1 / f"{kind}.parquet")
     spoil(rows := table.to_pylist())
     pq.write_table(pa.Table.from_pylist(rows, table.schema), "data.parquet")
     status, printed = replicate("run", study, "--data", "data.parquet")

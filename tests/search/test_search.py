@@ -69,7 +69,7 @@ def test_an_interrupted_search_ends_like_a_whole_one_and_a_finished_one_needs_no
             raise KeyboardInterrupt
 
     no_ray.clear()
-    monkeypatch.setattr("replicate.progress.StudyProgress.advance", interrupt_now_and_then)
+    monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt_now_and_then)
     assert replicate("run", "hill.toml")[0] == 130
     assert "the search will plan more" in replicate("report")[1]
     while (status := replicate("run", "hill.toml")[0]) == 130:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tests.samples import FORMAT_1
+
 
 @pytest.mark.parametrize(
     ("model", "fixed", "data", "steps"),
@@ -14,7 +16,7 @@ import pytest
 def test_format_1_opens_and_its_runs_are_reused(
     replicate, no_ray, saved, model, fixed, data, steps
 ):
-    shutil.copytree(Path(__file__).with_name("format_1"), ".", dirs_exist_ok=True)
+    shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
     Path("old.toml").write_text(f'model = "{model}"\n[fixed]\n{fixed}')
 
     status, _ = replicate("run", "old.toml", "--data", f"{data}.parquet", "--store", "store")

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from replicate.store import Store
-from replicate.view import View
-from wordlearn_io.files import write_whole
+from replicate.reporting.folder import StudyFolder
+from replicate.storage.store import Store
+from trainables.files import write_whole
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 
@@ -74,7 +74,7 @@ def test_a_second_command_waits_and_computes_nothing_twice(replicate, no_ray, mo
         return flock(file, operation)
 
     with ExitStack() as first:
-        first.enter_context(View(Store("results"), "toy").exclusive())
+        first.enter_context(StudyFolder.within(Store("results"), "toy").exclusive())
         monkeypatch.setattr(fcntl, "flock", finish_the_first_while_waiting)
         status, printed = replicate("run", "toy.toml")
     assert status == 0

@@ -8,13 +8,16 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from analysis.claims import Claim
-from analysis.study_folder import About, Results
-from analysis.verdicts import display, statistics
-from analysis.verdicts.judge import judge
-from analysis.verdicts.parts import judge_parts
-from analysis.verdicts.samples import Samples
-from replicate.study import find_study
+from replicate.planning.claims import Claim
+from replicate.planning.header import Header
+from replicate.planning.study import Study, find_study
+from replicate.reporting import verdict_display as display
+from replicate.verdicts import statistics
+from replicate.verdicts.judge import judge
+from replicate.verdicts.parts import judge_parts
+from replicate.verdicts.results import Results
+from replicate.verdicts.samples import Samples
+from trainables.contract import DataInfo
 
 EMPTY = pd.DataFrame(columns=["run_id", "seed"])
 A_AND_B = {"a": {"x": 0}, "b": {"x": 1}}
@@ -41,9 +44,15 @@ def results_of(columns, *claims, curves=EMPTY, items=EMPTY, **about):
 
 
 def wrap(runs, parameters, claims, curves=EMPTY, items=EMPTY, **about):
-    fixed = {"name": "", "model": "", "planned_runs": len(runs), "is_complete": True}
-    about = About(**fixed | about, parameters=parameters, claims=list(claims), data_kind="made up")
-    return Results(about, runs, curves, items)
+    header = Header(
+        study=Study(model="", claims=list(claims)),
+        data=DataInfo("", "made up", None),
+        parameters=parameters,
+        planned_runs=len(runs),
+        is_complete=True,
+        **about,
+    )
+    return Results("", header, runs, curves, items, EMPTY, EMPTY, EMPTY)
 
 
 def verdict(columns, kind, about=None, **keys):
@@ -232,7 +241,7 @@ def test_the_shipped_claims_on_the_authors_own_runs(real_data):
     assert found["Novelty is at chance in comprehension"].verdict == "supported"
     assert [own.verdict for name, own in found.items() if "reaches" in name] == ["supported"] * 8
     assert found["Its agreement with plasticity grows"].verdict == "not testable"
-    first = results.about.claims[0]
+    first = results.header.study.claims[0]
     assert next(judge_parts(first, Samples(results, first, {}))).finding.n == 20
 
 

@@ -20,7 +20,8 @@ def evaluate(
             for name, mark in _mark(stack, objects, with_overlap).items():
                 marks.setdefault(name, []).append(mark.flatten(1))
     return {
-        name: torch.cat(own, dim=1).double().mean(dim=1).tolist() for name, own in marks.items()
+        name: torch.cat(passes, dim=1).double().mean(dim=1).tolist()
+        for name, passes in marks.items()
     }
 
 

@@ -102,18 +102,18 @@ class Stack:
 
     def export(self, row: int) -> Arrays:
         """One run's weights as the state of plain `nn.Embedding` and `nn.Linear` layers."""
-        own = agent.Weights(*(tensor[row].cpu() for tensor in self.weights))
-        comprehension, production = own.visual.chunk(2, dim=1)
+        weights = agent.Weights(*(tensor[row].cpu() for tensor in self.weights))
+        comprehension, production = weights.visual.chunk(2, dim=1)
         layers = {
-            "embedding.weight": own.embedding,
-            "comprehension_hidden.weight": torch.cat([own.verbal, comprehension]).T,
-            "comprehension_hidden.bias": own.comprehension_bias[0],
-            "comprehension_output.weight": own.score.T,
-            "comprehension_output.bias": own.score_bias[0],
+            "embedding.weight": weights.embedding,
+            "comprehension_hidden.weight": torch.cat([weights.verbal, comprehension]).T,
+            "comprehension_hidden.bias": weights.comprehension_bias[0],
+            "comprehension_output.weight": weights.score.T,
+            "comprehension_output.bias": weights.score_bias[0],
             "production_hidden.weight": production.T,
-            "production_hidden.bias": own.production_bias[0],
-            "production_output.weight": own.naming.T,
-            "production_output.bias": own.naming_bias[0],
+            "production_hidden.bias": weights.production_bias[0],
+            "production_output.weight": weights.naming.T,
+            "production_output.bias": weights.naming_bias[0],
         }
         return {name: np.array(tensor.numpy(), order="C") for name, tensor in layers.items()}
 

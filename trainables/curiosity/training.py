@@ -65,7 +65,9 @@ def _train_stack(
         if history.epochs and (state := context.load_checkpoint(run)):
             stack.restore(row, state)
     batches = [draw_batches(run.parameters, scenes, run.seed) for run in runs]
-    steps = [torch.from_numpy(np.stack(own)).to(stack.device) for own in zip(*batches, strict=True)]
+    steps = [
+        torch.from_numpy(np.stack(step)).to(stack.device) for step in zip(*batches, strict=True)
+    ]
 
     last_epoch, saved_at = runs[0].parameters.epochs, time.monotonic()
     for epoch in range(len(histories[0].epochs), last_epoch + 1):

@@ -14,10 +14,10 @@ from trainables.contract import (
     Run,
     list_changes,
 )
+from trainables.errors import InputError
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
 from trainables.nmf.protocol import ITEMS_PER_TEST_PASS, phase_sizes
-from wordlearn_io.errors import InputError
 
 # One update of h, per frame of speech and column of W.
 SECONDS_PER_UPDATE = 5e-10

@@ -41,8 +41,8 @@ def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
     # Taking every keyword's first token, then every second one, keeps both phases balanced.
     token_number = np.empty(len(shuffled), np.intp)
     for keyword in range(len(corpus.keywords)):
-        own = corpus.targets[shuffled] == keyword
-        token_number[own] = np.arange(own.sum())
+        has_keyword = corpus.targets[shuffled] == keyword
+        token_number[has_keyword] = np.arange(has_keyword.sum())
     balanced = shuffled[np.argsort(token_number, kind="stable")]
     n_clean, n_stimuli = phase_sizes(parameters, corpus)
     clean = order.permutation(balanced[:n_clean])

@@ -37,17 +37,20 @@ class LearnerStack:
         self.keywords = self.audio_sums.new_empty(len(runs), len(corpus.keywords), shape[1])
         self.clock = 0
         for seed in {run.seed for run in runs}:
-            own = [row for row, run in enumerate(runs) if run.seed == seed]
+            of_seed = [row for row, run in enumerate(runs) if run.seed == seed]
             audio = np.ones(shape, np.float32)
             memory = initial_memory(parameters, features, len(corpus.keywords), seed, audio)
             for name in ("audio", "audio_sums", "keywords"):
-                getattr(self, name)[own] = torch.from_numpy(getattr(memory, name)).to(device)
+                getattr(self, name)[of_seed] = torch.from_numpy(getattr(memory, name)).to(device)
 
     def activations(self, utterances: Tensor) -> Tensor:
         """Runs × utterances × keywords, for utterances that all runs hear."""
         passes = torch.split(utterances, ITEMS_PER_TEST_PASS)
         return torch.cat(
-            [self._decode(self.audio[:, self._rows[own]], self._counts[own]) for own in passes],
+            [
+                self._decode(self.audio[:, self._rows[items]], self._counts[items])
+                for items in passes
+            ],
             dim=1,
         )
 
@@ -125,7 +128,9 @@ def train(runs: Runs, corpus: Corpus, context: Context) -> Iterator[Result]:
                 for run in runs:
                     context.report_progress(run, step / len(stimuli))
         tests.append(stack.activations(test))
-    all_learned, all_tests = (torch.stack(own, dim=1).cpu().numpy() for own in (learned, tests))
+    all_learned, all_tests = (
+        torch.stack(by_step, dim=1).cpu().numpy() for by_step in (learned, tests)
+    )
     for run, lesson, own_learned, own_tests in zip(
         runs, lessons, all_learned, all_tests, strict=True
     ):

@@ -7,6 +7,7 @@ there too, and gives an error instead of a stale result.
 import ast
 import atexit
 import hashlib
+import os
 import shutil
 import sys
 import tempfile
@@ -17,9 +18,9 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
 
-OURS = ("replicate", "trainables", "wordlearn_io")  # on every node already
+OURS = ("replicate", "trainables")  # on every node already
 HIDEABLE = ("analysis", "search_spaces")  # ours too, but no worker needs them
 LIBRARIES = {"site-packages", "dist-packages"}
 COPY_PREFIX = "wordlearn-model-"
@@ -95,6 +96,16 @@ class Code:
 
 def is_carried_copy(folder: Path) -> bool:
     return folder.name.startswith(COPY_PREFIX)
+
+
+def import_path() -> str:
+    """Return the driver's import path, less the working folder, which nothing has hashed."""
+    here, ours = Path.cwd().resolve(), Path(__file__).resolve().parents[2]
+    entries = [Path(entry).resolve() for entry in sys.path]
+    kept = [
+        entry for entry in entries if entry == ours or not (entry == here or is_carried_copy(entry))
+    ]
+    return os.pathsep.join(map(str, kept))
 
 
 def collect(

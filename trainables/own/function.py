@@ -20,9 +20,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.contract import RESERVED, Context, DataInfo, Model, Parameter, Result, Run, Value
+from trainables.errors import InputError
 from trainables.own.code import LEFT_BEHIND, Code
 from trainables.own.signature import KINDS, Signature, public_name
-from wordlearn_io.errors import InputError
 
 Values = dict[str, Any]
 

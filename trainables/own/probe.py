@@ -9,9 +9,9 @@ from importlib import import_module
 from pathlib import Path
 
 from trainables.contract import Model
+from trainables.errors import InputError, unknown_name
 from trainables.own.code import LEFT_BEHIND, Code, collect
 from trainables.own.signature import Signature, read_signature
-from wordlearn_io.errors import InputError, unknown_name
 
 
 def probe(

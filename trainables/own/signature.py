@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
 
 KINDS = {"bool": bool, "int": int, "float": float, "str": str}
 BOUNDS = ("gt", "ge", "lt", "le")
@@ -21,7 +21,7 @@ class Argument:
     is_required: bool = False
     default: bool | int | float | str | None = None  # None also for what no study can spell
     choices: list[Any] | None = None
-    bounds: dict[str, float] | None = None
+    bounds: dict[str, float | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from trainables import gpu
 from trainables.contract import Arrays, Context, Model, Result, Run
-from trainables.events import Advance, Checkpoint, Event, Notice, Outcome
+from trainables.worker import gpu
+from trainables.worker.events import Advance, Checkpoint, Event, Notice, Outcome
 
 SECONDS_KEY = "service/seconds"
 OUT_OF_MEMORY = (
-    "One run does not fit this share of the GPU. Raise --gpus-per-trial, or set it to 0 for CPUs."
+    "One run does not fit this GPU fraction. Raise --gpus-per-trial, or set it to 0 for CPUs."
 )
 OTHER_FAILURE = "If the GPU is at fault, --gpus-per-trial 0 uses the CPUs."
 
@@ -92,13 +92,13 @@ class Execution(Context):
         self._began, self._sharing = time.perf_counter(), n_runs
 
     def _seconds(self, run: Run[Any]) -> float:
-        own = (time.perf_counter() - self._began) / self._sharing
-        return own + self._earlier_seconds.get(run.id, 0)
+        elapsed = (time.perf_counter() - self._began) / self._sharing
+        return elapsed + self._earlier_seconds.get(run.id, 0)
 
     def _outcome(self, run: Run[Any], result: Result) -> Outcome:
         device = gpu.card_name() if self.stack_device == "cuda" else f"cpu ({platform.machine()})"
         if self.stack_device:
-            device += ", on a GPU's share"
+            device += ", on a GPU fraction"
         libraries = self.model.libraries + (("torch",) if self.stack_device else ())
         return Outcome(
             run.id, result, self._seconds(run), device, platform.node(), _versions(libraries)

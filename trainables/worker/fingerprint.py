@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def fingerprint(libraries: Iterable[str]) -> dict[str, str]:
@@ -25,7 +25,7 @@ def differences(drivers: Mapping[str, str], nodes: Mapping[str, str]) -> list[st
 
 @cache
 def source_hash(package: str) -> str:
-    """Of its code, templates and built-in data."""
+    """Hash a package's code, templates and built-in data."""
     digest = hashlib.sha256()
     for path in sorted((ROOT / package).rglob("[!.]*")):
         if path.suffix in (".py", ".html", ".parquet"):

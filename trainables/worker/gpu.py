@@ -1,4 +1,4 @@
-"""Finds cards, and holds a process to its share of one. PyTorch is imported only where needed."""
+"""Finds GPUs, and holds a process to its fraction of one. PyTorch is imported where needed."""
 
 import gc
 import json
@@ -27,17 +27,17 @@ def free_card_bytes() -> list[int]:
     return free
 
 
-def claim(share: float) -> str | None:
+def claim(fraction: float) -> str | None:
     """Return the device for stacks, or None for a trial without a GPU. Call before any PyTorch."""
-    if not share:
+    if not fraction:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves it unset, which shows every card
         return None
     import torch
 
     if not torch.cuda.is_available():  # a logical GPU; the driver warns
         return "cpu"
-    # Ray only counts shares: it limits no memory.
-    torch.cuda.set_per_process_memory_fraction(max(share - CONTEXT_BYTES / card_sizes()[0], 0.0))
+    # Ray only counts fractions: it limits no memory.
+    torch.cuda.set_per_process_memory_fraction(max(fraction - CONTEXT_BYTES / card_sizes()[0], 0.0))
     return "cuda"
 
 

@@ -18,12 +18,12 @@ import ray
 from ray import tune
 from threadpoolctl import threadpool_limits
 
-from trainables import gpu
 from trainables.contract import Run
-from trainables.events import Checkpoint, Event, Notice, Outcome, Refusal
-from trainables.execution import Execution
-from trainables.fingerprint import differences, fingerprint
 from trainables.own.code import Code
+from trainables.worker import gpu
+from trainables.worker.events import Checkpoint, Event, Notice, Outcome, Refusal
+from trainables.worker.execution import Execution
+from trainables.worker.fingerprint import differences, fingerprint
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class WorkerSetup:
     code: Code | None  # a user's model; what follows can be unpickled only once it is installed
     model: bytes
     data: "ray.ObjectRef[Any]"  # its arrays are read in place, from the node's one copy
-    gpu_share: float
+    gpu_fraction: float
     checkpoint_seconds: float
     environment: Mapping[str, str]
 
@@ -59,7 +59,7 @@ class PackTrainable(tune.Trainable):
             self._mismatches.append(f"its copy of {' or '.join(worker.code.watched)} differs")
         if self._mismatches:
             return
-        self._device = gpu.claim(worker.gpu_share)
+        self._device = gpu.claim(worker.gpu_fraction)
         try:
             if worker.code:
                 with chdir(worker.code.install()):

@@ -194,7 +194,7 @@ def test_pictures_are_cropped_by_box_and_an_interrupted_job_goes_on(
             raise KeyboardInterrupt
         return np.array([[*crop.size, np.min(crop)] for crop in crops], np.float32)
 
-    monkeypatch.setattr("replicate.prepare._load_vgg", lambda: extract)
+    monkeypatch.setattr("trainables.curiosity.data.commands._load_vgg", lambda: extract)
     assert replicate("prepare", "scenes", "raw", "out.parquet")[0] == 130
     found = prepare(replicate, "raw")
 
@@ -205,7 +205,7 @@ def test_pictures_are_cropped_by_box_and_an_interrupted_job_goes_on(
 
 
 def test_missing_and_shrunken_pictures_are_named(replicate, entities, monkeypatch):
-    monkeypatch.setattr("replicate.prepare._load_vgg", lambda: None)
+    monkeypatch.setattr("trainables.curiosity.data.commands._load_vgg", lambda: None)
     Image.new("L", (20, 20)).save("raw/flickr30k-images/0.jpg")
     assert "0.jpg is 20×20, smaller than its boxes" in refusal(replicate, "raw")
     Path("raw/flickr30k-images/2.jpg").unlink()

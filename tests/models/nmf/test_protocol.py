@@ -3,12 +3,12 @@ import pytest
 
 from tests.corpora import make_corpus
 from trainables.contract import Context, Run
+from trainables.errors import InputError
 from trainables.nmf.data.corpus_file import BUILT_IN, read_corpus
 from trainables.nmf.data.sentences import KEYWORD_ROLES, compose_sentences
 from trainables.nmf.model import NmfModel
 from trainables.nmf.parameters import NmfParameters
 from trainables.nmf.protocol import draw_lesson
-from wordlearn_io.errors import InputError
 
 
 @pytest.fixture(scope="module")

@@ -12,13 +12,6 @@ from tests.processes import quiet_ray_environment
 pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
 
 
-@pytest.fixture(autouse=True)
-def keep_our_analysis(monkeypatch):
-    """Without Ray, a model with its own analysis/ is imported into this process."""
-    for name in [name for name in sys.modules if name.partition(".")[0] == "analysis"]:
-        monkeypatch.setitem(sys.modules, name, sys.modules[name])
-
-
 def write(model, study="", name="my model.py", **others):
     for path, text in {name: model, **others}.items():
         Path("lab", path).parent.mkdir(parents=True, exist_ok=True)

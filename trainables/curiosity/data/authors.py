@@ -11,8 +11,8 @@ from rich.progress import track
 
 from trainables.curiosity.data.objects import LABELS, Features, Objects, check_labels
 from trainables.curiosity.scenes import SPLITS
-from wordlearn_io.errors import InputError, list_problems
-from wordlearn_io.files import read_text
+from trainables.errors import InputError, list_problems
+from trainables.files import read_text
 
 WORDS_FILE = "dict_words_boxes.json"
 ROWS_FILE = "ha_vgg_indices.json"
@@ -65,8 +65,8 @@ def read_authors(folder: Path, tensors: Path) -> Objects:
 
     images = labels.groupby("image_id", sort=False)["row"]
     features = [
-        _read_rows(tensors / f"{image}.pt", own.to_numpy())
-        for image, own in track(images, "Reading tensors", transient=True)
+        _read_rows(tensors / f"{image}.pt", rows.to_numpy())
+        for image, rows in track(images, "Reading tensors", transient=True)
     ]
     if len({block.shape[1] for block in features}) > 1:
         raise InputError(f"the tensors in {tensors} differ in width.")

@@ -14,8 +14,8 @@ import pandas as pd
 from rich.progress import track
 
 from trainables.curiosity.data.objects import LABELS, assign_splits
-from wordlearn_io.errors import InputError
-from wordlearn_io.files import read_text
+from trainables.errors import InputError
+from trainables.files import read_text
 
 # The published data lacks the phrases that follow a bare "#", such as shirt numbers.
 PHRASE = re.compile(r"(?<!# )\[/EN#(\d+)/\S+ ([^\]]*)\]")
@@ -76,8 +76,8 @@ def _single_boxes(path: Path) -> dict[str, Box]:
             # Chains that start in one element share its list, so a further box drops them all.
             shared = [box]
             for name in element.iter("name"):
-                if (own := boxes.setdefault(name.text or "", shared)) is not shared:
-                    own.append(box)
+                if (of_chain := boxes.setdefault(name.text or "", shared)) is not shared:
+                    of_chain.append(box)
     except (OSError, ValueError, ElementTree.ParseError) as error:
         raise InputError(f"cannot read the boxes in {path}: {error}") from error
-    return {chain: own[0] for chain, own in boxes.items() if len(own) == 1}
+    return {chain: of_chain[0] for chain, of_chain in boxes.items() if len(of_chain) == 1}

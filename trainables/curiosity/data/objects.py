@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainables.curiosity.scenes import SPLITS, Origin, Scenes
-from wordlearn_io.errors import InputError, list_problems
+from trainables.errors import InputError, list_problems, plural
 
 LABELS = ["image_id", "object_id", "word", "split"]
 MAX_OBJECTS = 50  # selection's memory grows with the square of this
@@ -66,7 +66,7 @@ def check_labels(labels: pd.DataFrame) -> None:
     placements = Counter(labels[["image_id", "split"]].drop_duplicates()["image_id"])
     problems += [f"image {image!r} is in {n} splits" for image, n in placements.items() if n > 1]
     problems += [
-        f"image {image!r} has {n} object{'s' * (n > 1)}; a scene needs 2 to {MAX_OBJECTS}"
+        f"image {image!r} has {plural(n, 'object')}; a scene needs 2 to {MAX_OBJECTS}"
         for image, n in Counter(labels["image_id"]).items()
         if not 2 <= n <= MAX_OBJECTS
     ]

@@ -13,8 +13,8 @@ from rich.progress import track
 
 from trainables.curiosity.data.entities import Box
 from trainables.curiosity.data.objects import Features
-from wordlearn_io.errors import InputError, list_problems
-from wordlearn_io.files import write_whole
+from trainables.errors import InputError, list_problems
+from trainables.files import write_whole
 
 Extractor = Callable[[Sequence[Image.Image]], Features]
 

@@ -1,5 +1,6 @@
 """Tells which kind of source `prepare scenes` was given, and prepares it."""
 
+import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -8,19 +9,20 @@ from trainables.curiosity.data import authors, entities, pictures
 from trainables.curiosity.data.objects import LABELS, Objects, check_labels
 from trainables.curiosity.data.scenes_file import write_scenes
 from trainables.curiosity.data.table import read_objects
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
 
 LAYOUTS = (
     f"SOURCE is the authors' data folder (with {authors.WORDS_FILE}), Flickr30k Entities (with "
     "Sentences and Annotations), or a Parquet file or a folder of them."
 )
 
+log = logging.getLogger(__name__)
+
 
 def prepare_scenes(
     source: Path,
     out: Path,
     folders: dict[str, Path],
-    say: Callable[[str], None],
     make_extractor: Callable[[], pictures.Extractor],
 ) -> Objects:
     """`folders` holds those of --tensors, --images and --splits that were given."""
@@ -40,7 +42,7 @@ def prepare_scenes(
         splits = authors.read_splits(folders["splits"]) if "splits" in folders else None
         table = entities.read_entities(source, splits)
         n_images, n_words = table["image_id"].nunique(), table["word"].nunique()
-        say(f"{n_images} images, {n_words} words, {len(table)} pairs")
+        log.info(f"{n_images} images, {n_words} words, {len(table)} pairs")
         check_labels(table)
         images = folders.get("images", source / "flickr30k-images")
         pictures.check_pictures(table, images)
@@ -53,7 +55,7 @@ def prepare_scenes(
             raise InputError(f"{out} would be among the source's files. Write it elsewhere.")
         if not files:
             raise InputError(f"{source} holds no scenes. {LAYOUTS}")
-        objects = read_objects(files, "table", say)
+        objects = read_objects(files, "table")
 
     write_scenes(out, objects)
     shutil.rmtree(cache, ignore_errors=True)

@@ -1,6 +1,7 @@
 """Reads objects from Parquet: a user's own table, or a prepared data set."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,15 @@ import pyarrow.parquet as pq
 
 from trainables.curiosity.data.objects import LABELS, Features, Objects, assign_splits
 from trainables.curiosity.scenes import Origin
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
 
 ROWS_PER_BATCH = 1024
 SPLIT_SPELLINGS = {"val": "validation", "valid": "validation", "dev": "validation"}
 
+log = logging.getLogger(__name__)
 
-def read_objects(
-    paths: Sequence[Path], origin: Origin, say: Callable[[str], None] = print
-) -> Objects:
+
+def read_objects(paths: Sequence[Path], origin: Origin) -> Objects:
     try:
         labels = pd.concat([_read_labels(path) for path in paths], ignore_index=True)
         if labels.empty:
@@ -32,7 +33,7 @@ def read_objects(
         raise InputError(f"{where} is not a readable Parquet table of objects: {error}") from error
     labels = labels.iloc[order].reset_index(drop=True)
     if (labels["split"] == "").all():
-        say("The table has no split column, so scenes are split by a hash of image_id.")
+        log.info("The table has no split column, so scenes are split by a hash of image_id.")
         labels["split"] = labels["image_id"].map(assign_splits(labels["image_id"]))
     return Objects(labels, features, origin)
 

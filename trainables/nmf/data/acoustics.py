@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
-from wordlearn_io.errors import InputError
+from trainables.errors import InputError
 
 CODEBOOK_SIZES = (150, 150, 100)
 MAX_SAMPLE_RATE = 16_000

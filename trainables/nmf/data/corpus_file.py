@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from trainables.errors import InputError
 from trainables.nmf.corpus import Corpus, Utterance
 from trainables.parquet import open_prepared, write_table
-from wordlearn_io.errors import InputError
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("synthetic_sentences.parquet")
@@ -54,10 +54,10 @@ def read_corpus(path: Path) -> Corpus:
         utterances.append(
             Utterance(row["utterance"], row["keyword"], held_out, labels, row["speaker"])
         )
-    trained_on = {own.labels.tobytes() for own in utterances if not own.held_out}
-    for own in utterances:
-        if own.held_out and own.labels.tobytes() in trained_on:
-            raise InputError(f"{path}: the test utterance {own.name} is also in train.")
+    trained_on = {utterance.labels.tobytes() for utterance in utterances if not utterance.held_out}
+    for utterance in utterances:
+        if utterance.held_out and utterance.labels.tobytes() in trained_on:
+            raise InputError(f"{path}: the test utterance {utterance.name} is also in train.")
     corpus = Corpus(tuple(utterances), sizes, header["synthetic"])
     if len(corpus.keywords) < 2 or not len(corpus.test) or not len(corpus.train):
         raise InputError(f"{path} needs two keywords, and both train and test utterances.")

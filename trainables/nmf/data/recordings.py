@@ -10,10 +10,10 @@ import soundfile
 from numpy.typing import NDArray
 from rich.progress import track
 
+from trainables.errors import InputError, list_problems
 from trainables.nmf.corpus import Corpus, Utterance
 from trainables.nmf.data.acoustics import CODEBOOK_SIZES, MAX_SAMPLE_RATE, mfcc_streams, quantise
 from trainables.nmf.data.sources import Recording
-from wordlearn_io.errors import InputError, list_problems
 
 PAPER_TEST_ITEMS = 100
 MAX_TEST_SHARE = 0.2

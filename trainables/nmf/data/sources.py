@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainables.csv_table import read_csv_rows
-from wordlearn_io.errors import InputError, list_problems, unknown_name
+from trainables.errors import InputError, list_problems, unknown_name
 
 AUDIO_SUFFIXES = (".wav", ".flac")
 OTHER_AUDIO_SUFFIXES = (".aac", ".aif", ".aiff", ".m4a", ".mp3", ".ogg", ".opus", ".webm", ".wma")

@@ -1,0 +1,1 @@
+"""The `replicate` command: a module per command, and all that is printed."""

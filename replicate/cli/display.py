@@ -1,0 +1,122 @@
+"""What `replicate run` prints, from the plan to the results."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from replicate.cli.console import out, printing_logs
+from replicate.cli.progress import BatchProgress
+from replicate.cli.studies import describe_failure, show_results, show_status
+from replicate.engine.scheduling import Estimate, Schedule
+from replicate.listener import Listener
+from replicate.planning.plan import count_runs
+from replicate.reporting.folder import StudyFolder
+from replicate.study_ledger import StudyLedger
+from trainables.errors import InputError
+from trainables.worker.events import Event, Notice, Outcome
+
+FAILURES_SHOWN = 20
+
+
+class Terminal(Listener):
+    """Prints how a study goes."""
+
+    def __enter__(self) -> Self:
+        self._open = ExitStack()
+        self._open.enter_context(printing_logs())
+        self._notices: set[Notice] = set()
+        self._computed = self._failed = 0
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    def planned(self, folder: StudyFolder, ledger: StudyLedger) -> None:
+        self._folder, self._ledger, plan = folder, ledger, ledger.whole_plan
+        counts = f"conditions: {len(plan.conditions)}, seeds: {plan.study.seeds}"
+        out.print(f"Study {folder.name}: {plan.model.name}; {counts}")
+        for size in plan.sizes:
+            out.print(f"Data: {plan.data.kind} ({plan.data.name}); {size}".removesuffix("; "))
+        if search := plan.study.search:
+            scope = " in each condition" if search.per_condition else ""
+            out.print(
+                f"Search: {search.candidates} candidates for {', '.join(search.space)}{scope}, on "
+                f"{search.seeds} seeds of their own; at most {count_runs(plan.study)} runs in all"
+            )
+        self.recounted()
+        with suppress(InputError):  # the earlier study's parameters are no longer the model's
+            self._announce_replacement()
+
+    def recounted(self) -> None:
+        planned, stored = len(self._ledger.runs), self._ledger.count_stored()
+        so_far = " so far" if self._ledger.is_searching() else ""
+        out.print(f"Runs: {planned} planned{so_far}, {stored} stored, {planned - stored} to do")
+
+    def scheduled(self, schedule: Schedule | None, address: str | None) -> None:
+        out.print(f"Work: {schedule or f'packed for the cluster at {address} once it is reached'}")
+        to_do = {run.id for run in self._ledger.to_do()}
+        if resumed := len(self._ledger.store.run_ids_in("checkpoints") & to_do):
+            out.print(f"Runs that go on from a checkpoint: {resumed}")
+
+    def batch_started(self, estimates: Mapping[str, Estimate]) -> None:
+        if search := self._ledger.search:
+            candidates = [one for contest in search.contests for one in contest.candidates]
+            judged = sum(candidate.state != "pending" for candidate in candidates)
+            total = search.settings.candidates * len(search.contests)
+            ending = "; replicating the winner" if search.is_over else ""
+            out.print(f"Search: {judged} of {total} candidates judged{ending}")
+        costs = {run_id: estimate.seconds or 1 for run_id, estimate in estimates.items()}
+        reused = len(self._ledger.runs) - len(costs) - self._computed
+        self._progress = BatchProgress(costs, reused, self._computed)
+
+    def received(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Notice) and event not in self._notices:
+                self._notices.add(event)
+                out.print(event.text)
+            elif isinstance(event, Outcome) and event.result.status == "failed":
+                self._show_failure(event)
+            elif isinstance(event, Outcome):
+                self._computed += 1
+        self._progress.advance(events)
+
+    def batch_ended(self) -> None:
+        self._progress.close()
+
+    def interrupted(self, unsent: str | None) -> None:
+        if unsent:
+            out.print(f"Interrupted; {unsent}")
+            return
+        ledger = self._ledger
+        report = ["replicate", "report", self._folder.name, "--store", str(ledger.store.root)]
+        out.print(
+            f"Interrupted with {ledger.count_stored()} of {len(ledger.runs)} runs stored. The same "
+            f"command finishes the study. For a report of the runs so far: {shlex.join(report)}"
+        )
+
+    def published(self, summary: str) -> None:
+        show_results(self._folder, summary)
+        if self._ledger.plan.wants_weights:
+            out.print(f"Weights: {self._ledger.store.file('weights')}/RUN_ID.safetensors")
+        show_status(self._folder, self._ledger)
+
+    def _show_failure(self, outcome: Outcome) -> None:
+        self._failed += 1
+        if self._failed <= FAILURES_SHOWN:
+            run, error = self._ledger.runs[outcome.run_id], outcome.result.error
+            out.print(describe_failure(self._ledger.plan, run, error, outcome.host), style="red")
+        if self._failed == 1:
+            out.print(outcome.result.error, style="dim")
+
+    def _announce_replacement(self) -> None:
+        before, ledger, plan = self._folder.header(), self._ledger, self._ledger.plan
+        now = (plan.study, plan.data, plan.model.version)
+        if not before or (before.study, before.data, before.model_version) == now:
+            return
+        earlier = StudyLedger(before.plan(), ledger.store).records
+        if not earlier.keys() <= ledger.runs.keys():
+            out.print(
+                f"This replaces the tables and figures in {self._folder} ({len(earlier)} runs on "
+                f"{before.data.name} data). Their runs stay stored; --name keeps both."
+            )

@@ -1,0 +1,43 @@
+"""What the runner tells whoever is watching."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from replicate.engine.scheduling import Estimate, Schedule
+from replicate.reporting.folder import StudyFolder
+from replicate.study_ledger import StudyLedger
+from trainables.worker.events import Event
+
+
+class Listener:
+    """Hears how a study goes. This one ignores it all; `cli.display.Terminal` prints it."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def planned(self, folder: StudyFolder, ledger: StudyLedger) -> None:
+        """The runs are planned, and set against the store."""
+
+    def recounted(self) -> None:
+        """Runs that were missing have reached the store by another way."""
+
+    def scheduled(self, schedule: Schedule | None, address: str | None) -> None:
+        """There is work to do. A cluster's schedule is not known until it is reached."""
+
+    def batch_started(self, estimates: Mapping[str, Estimate]) -> None:
+        """These runs go to the engine. A grid is one batch, and a search is several."""
+
+    def received(self, events: Sequence[Event]) -> None:
+        """These events have arrived. It is also called, with none, while nothing happens."""
+
+    def batch_ended(self) -> None:
+        """The batch is over, finished or not."""
+
+    def interrupted(self, unsent: str | None) -> None:
+        """The user stopped the study. `unsent` describes results that the store still lacks."""
+
+    def published(self, summary: str) -> None:
+        """The study's folder is written. `summary` has its tables and verdicts as text."""

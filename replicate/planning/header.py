@@ -1,0 +1,73 @@
+"""What a study's folder says of itself, in study.json and in the metadata of each table."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import BaseModel, Field, model_validator
+
+from replicate.planning.own_model import OwnModel
+from replicate.planning.plan import Plan, expand_conditions
+from replicate.planning.registry import find_model
+from replicate.planning.study import Study
+from trainables.contract import DataInfo, Evidence
+
+
+class Header(BaseModel):
+    """What was planned and claimed: enough to find the runs in a store, and to judge the tables."""
+
+    name: str = ""
+    study: Study
+    data: DataInfo
+    own_model: OwnModel | None = None
+    model_version: int | None = None
+    command: str = ""
+    study_file: str = ""  # its text, for the report
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    parameters: dict[str, list[Any]] = {}  # each with its planned values
+    planned_runs: int = 0
+    is_complete: bool = False
+    evidence: Evidence = "original"
+    verdict_caveat: str = ""
+    departures: list[str] = []
+
+    @classmethod
+    def describe(cls, plan: Plan, **facts: Any) -> "Header":
+        model, planned = plan.model, dict[str, set[Any]]()
+        for condition in plan.conditions:
+            for name, value in condition.values.items():
+                planned.setdefault(name, set()).add(value)
+        caveats = [model.verdict_caveat, plan.study.caveat.rstrip(".")]
+        return cls(
+            study=plan.study,
+            data=plan.data,
+            own_model=plan.own_model,
+            model_version=model.version,
+            study_file=plan.study_file,
+            parameters={name: sorted(values) for name, values in planned.items()},
+            planned_runs=len(plan.runs),
+            evidence=model.evidence(plan.data),
+            verdict_caveat="; ".join(filter(None, caveats)),
+            departures=list(model.departures),
+            **facts,
+        )
+
+    def plan(self) -> Plan:
+        """Rebuild the plan, far enough to name and tabulate its stored runs."""
+        study, own_model = self.study, self.own_model
+        model = own_model.without_code(study) if own_model else find_model(study.model)
+        model.version = self.model_version or model.version  # the runs that it stood for
+        conditions = expand_conditions(study, model)
+        return Plan(study, model, self.data, conditions, own_model, self.study_file)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, content: Any) -> Any:
+        """Tables of format 1 hold parts of the study, and no whole one."""
+        if not isinstance(content, dict) or "axes" not in content:
+            return content
+        parts = ("model", "description", "variants", "search", "claims")
+        study = {part: content[part] for part in parts}
+        study["grid"] = {axis: content["parameters"].get(axis, []) for axis in content["axes"]}
+        study["curves"] = None if content["has_curves"] else []
+        return content | {"study": study, "data": DataInfo("", content["data_kind"], None)}

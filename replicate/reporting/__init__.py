@@ -1,0 +1,1 @@
+"""A study's folder: its tables, figures and report."""

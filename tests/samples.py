@@ -1,0 +1,5 @@
+"""Files that released versions wrote. Never regenerate them."""
+
+from pathlib import Path
+
+FORMAT_1 = Path(__file__).with_name("format_1")
