@@ -9,12 +9,18 @@ from importlib import import_module
 from replicate.engine.client import Engine
 from replicate.engine.messages import Batch
 from replicate.engine.scheduling import estimate_runs
+from replicate.engine.slow_runs import SlowRunWatch
 from replicate.listener import Listener
+from replicate.options import RunOptions
+from replicate.planning.checks import unknown_metrics
 from replicate.reporting.publish import Publisher
+from replicate.storage.freshness import InputCheck
 from replicate.storage.outbox import Outbox
+from replicate.storage.record import Origin
 from replicate.storage.recorder import Recorder
-from replicate.study_ledger import StudyLedger
-from trainables.worker.events import Checkpoint, Event, Outcome
+from replicate.study_ledger import StudyLedger, condition_of
+from trainables.errors import unknown_name
+from trainables.worker.events import Checkpoint, Event, Outcome, RunFile
 
 FAILURES_BEFORE_STOP = 8
 SECONDS_BETWEEN_TABLES = 20
@@ -27,12 +33,28 @@ class Collector:
     """The driver's loop while a study computes."""
 
     def __init__(
-        self, ledger: StudyLedger, publisher: Publisher, outbox: Outbox, listener: Listener
+        self,
+        ledger: StudyLedger,
+        publisher: Publisher,
+        outbox: Outbox,
+        listener: Listener,
+        options: RunOptions,
     ) -> None:
         self.ledger, self.outbox, self.listener = ledger, outbox, listener
-        self._publisher, plan = publisher, ledger.plan
-        self._recorder = outbox.patiently(lambda: Recorder(ledger, outbox, plan.model, plan.data))
+        self._publisher, self._recomputes = publisher, options.recompute
+        plan, check = ledger.plan, ledger.check
+        assert isinstance(check, InputCheck)
+        origin = Origin(
+            plan.model.name, plan.ids.version, plan.data, plan.code, plan.code_fingerprints
+        )
+        self._recorder = outbox.patiently(
+            lambda: Recorder(ledger, check, outbox, origin, on_cluster=bool(options.address))
+        )
+        self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
         self._computed = self._failed = 0
+        self._metrics: set[str] = set()
+        first_runs = plan.runs[: len(plan.conditions)] if plan.model.metrics is None else []
+        self._unseen_conditions = set(map(condition_of, first_runs))
         self._next_tables = 0.0
 
     def collect(self, engine: Engine) -> None:
@@ -40,8 +62,7 @@ class Collector:
         began, ledger = time.monotonic(), self.ledger
         import_module("replicate.reporting.pipeline")  # slow, and a core is free while Ray loads
         while ledger.to_do() and not self._failed:
-            while ledger.unsaved:
-                self.outbox.put(*ledger.unsaved.popitem())
+            self._recorder.write()
             try:
                 self._collect_batch(engine)
             finally:
@@ -58,26 +79,60 @@ class Collector:
     def _collect_batch(self, engine: Engine) -> None:
         runs = self.ledger.to_do()
         estimates = estimate_runs(self.ledger.plan, runs)
-        self.listener.batch_started(estimates)
-        for events in engine.events(Batch(runs, estimates, set(self._recorder.checkpointed))):
-            self._record(events)
-            self.listener.received(events)
+        ids = set() if self._recomputes else {run.id for run in runs}
+        resumed = self.outbox.patiently(lambda: self._recorder.usable_checkpoints(ids))
+        self.listener.batch_started(estimates, len(resumed))
+        for events in engine.events(Batch(runs, estimates, resumed)):
+            recorded = list(map(self._record, events))
+            self._slow_runs.observe(recorded)
+            self.listener.received(recorded)
+            self._write_slow_runs()
             self._recorder.write_if_due()
             if not self._computed and FAILURES_BEFORE_STOP <= self._failed < len(runs):
                 log.info(f"Stopping: the first {self._failed} runs all failed.")
                 return
+            self._warn_of_unknown_metrics(recorded)
             self._write_tables_if_due()
 
-    def _record(self, events: Sequence[Event]) -> None:
-        for event in events:
-            if isinstance(event, Checkpoint):
-                self._recorder.add_checkpoint(event)
-            elif isinstance(event, Outcome):
-                self._recorder.add_outcome(event)
-                if event.result.status == "failed":
-                    self._failed += 1
-                else:
-                    self._computed += 1
+    def _record(self, event: Event) -> Event:
+        if isinstance(event, Checkpoint):
+            self._recorder.add_checkpoint(event)
+        elif isinstance(event, RunFile):
+            self._recorder.add_file(event)
+        elif isinstance(event, Outcome):
+            event = self._recorder.add_outcome(event)
+            # In a search, a timeout only makes its candidate lose.
+            is_lost = event.timeout and self.ledger.is_searching()
+            if event.result.status == "failed" and not is_lost:
+                self._failed += 1
+            else:
+                self._computed += 1
+        return event
+
+    def _warn_of_unknown_metrics(self, events: Sequence[Event]) -> None:
+        """Where only a run can tell a model's metrics, look once every condition has a result."""
+        for event in events if self._unseen_conditions else ():
+            if isinstance(event, Outcome) and event.result.status == "ok":
+                result = event.result
+                self._metrics.update(result.metrics, result.curve or (), result.items or ())
+                self._unseen_conditions.discard(condition_of(self.ledger.runs[event.run_id]))
+                if not self._unseen_conditions:
+                    for name in unknown_metrics(self.ledger.plan.study, self._metrics):
+                        log.warning(
+                            f"so far, {unknown_name('metric', name, sorted(self._metrics))}"
+                        )
+                    return
+
+    def _write_slow_runs(self) -> None:
+        """Tell `status` and the next command, when a run joins or leaves, or its time doubles."""
+        slow, written = dict(self.ledger.slow), self._slow_written
+        if slow.keys() != written.keys() or any(
+            times.seconds > 2 * written[key].seconds
+            or (times.usual_seconds is None) != (written[key].usual_seconds is None)
+            for key, times in slow.items()
+        ):
+            self._slow_written = slow
+            self.outbox.attempt(lambda: self._publisher.folder.write_slow_runs(slow))
 
     def _write_tables_if_due(self) -> None:
         if (began := time.monotonic()) >= self._next_tables and self.outbox.is_empty:

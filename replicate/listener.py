@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 from replicate.engine.scheduling import Estimate, Schedule
+from replicate.options import RunOptions
 from replicate.reporting.folder import StudyFolder
 from replicate.study_ledger import StudyLedger
 from trainables.worker.events import Event
@@ -18,7 +19,7 @@ class Listener:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def planned(self, folder: StudyFolder, ledger: StudyLedger) -> None:
+    def planned(self, folder: StudyFolder, ledger: StudyLedger, options: RunOptions) -> None:
         """The runs are planned, and set against the store."""
 
     def recounted(self) -> None:
@@ -27,14 +28,17 @@ class Listener:
     def scheduled(self, schedule: Schedule | None, address: str | None) -> None:
         """There is work to do. A cluster's schedule is not known until it is reached."""
 
-    def batch_started(self, estimates: Mapping[str, Estimate]) -> None:
-        """These runs go to the engine. A grid is one batch, and a search is several."""
+    def batch_started(self, estimates: Mapping[str, Estimate], resumed: int) -> None:
+        """These runs go to the engine, some from a checkpoint. A search is several batches."""
 
     def received(self, events: Sequence[Event]) -> None:
         """These events have arrived. It is also called, with none, while nothing happens."""
 
     def batch_ended(self) -> None:
         """The batch is over, finished or not."""
+
+    def inputs_changed(self, keys: Sequence[str]) -> None:
+        """These inputs, if any, changed while the study ran."""
 
     def interrupted(self, unsent: str | None) -> None:
         """The user stopped the study. `unsent` describes results that the store still lacks."""

@@ -51,6 +51,12 @@ class RunOptions:
     """The study's folder within the store. Default: the study's name."""
     dry_run: bool = False
     """Show the runs planned, stored and to do, and start nothing."""
+    recompute: bool = False
+    """Compute this study's runs again. The new results count, and the old records stay."""
+    accept_changes: bool = False
+    """Keep using the stored runs whose inputs have changed, now and later."""
+    timeout: float | None = None
+    """Seconds after which a run is stopped, and fails. Default: the study's, or none."""
     address: str | None = None
     """HOST:PORT of a running Ray cluster, or auto. Default: within a Ray job its cluster, and
     otherwise a private Ray on this machine."""
@@ -78,6 +84,8 @@ class RunOptions:
         for option in ("checkpoint_seconds", "wait_for_nodes", "wait_for_store"):
             if not (seconds := getattr(self, option) or 0) >= 0:
                 raise InputError(f"--{option.replace('_', '-')} must be 0 or more; got {seconds}.")
+        if self.recompute and self.accept_changes:
+            raise InputError("--recompute and --accept-changes contradict each other. Choose one.")
         if self.cpus is not None and self.cpus < 1:
             raise InputError(f"--cpus must be at least 1; got {self.cpus}.")
         if self.gpus_per_trial and not 0.01 <= self.gpus_per_trial <= 1:
@@ -94,7 +102,7 @@ class RunOptions:
         words = ["replicate", "run", study]
         for key, values in self.axes.items():
             words += ["--set", f"{key}={','.join(map(str, values))}"]
-        for option in ("seeds", "data", "name", "store"):
+        for option in ("seeds", "timeout", "data", "name", "store"):
             if (value := getattr(self, option)) != getattr(RunOptions, option):
                 words += [f"--{option}", str(value)]
         if self.keep_models:

@@ -21,7 +21,7 @@ from replicate.reporting.publish import Publisher
 from replicate.storage.job_folders import check_outlives_job
 from replicate.storage.outbox import Outbox
 from replicate.storage.store import Store
-from replicate.study_ledger import StudyLedger
+from replicate.study_ledger import StudyLedger, check_ledger, recall_ledger
 from replicate.verdicts.results import Results
 from trainables.errors import InputError
 
@@ -47,23 +47,27 @@ def run_study(study: str, options: RunOptions, listener: Listener) -> StudyRun:
     check_outlives_job(store.root)
     folder = StudyFolder.within(store, Path(study).stem if options.name is None else options.name)
 
-    ledger = StudyLedger(plan, store)
+    ledger = check_ledger(plan, store, options, folder.header())
+    ledger.slow = folder.slow_runs()
     publisher = Publisher(folder, ledger, options.command(study))
-    listener.planned(folder, ledger)
+    listener.planned(folder, ledger, options)
     job, schedule = make_job(ledger, options)
     if job:
         listener.scheduled(schedule, options.address)
     if options.dry_run:
         return StudyRun(ledger, publisher, was_dry=True)
 
-    summary = None if job else publisher.unchanged_summary()
+    summary = None if job or ledger.decisions.unsaved else publisher.unchanged_summary()
     if summary is None:
         if job and options.address:
             check_reachable(options.address)
         with _writing_to(store, publisher, options) as outbox:
+            outbox.put_all(ledger.decisions.unsaved, ledger.unsaved)
             if job:
                 _catch_up_with_other_commands(publisher, ledger, outbox, listener)
-                _compute_missing_runs(job, Collector(ledger, publisher, outbox, listener))
+                _compute_missing_runs(job, Collector(ledger, publisher, outbox, listener, options))
+                listener.inputs_changed(ledger.check_again())
+            outbox.settle()
             summary = outbox.patiently(publisher.publish)
     listener.published(summary)
     return StudyRun(ledger, publisher)
@@ -100,7 +104,7 @@ def _catch_up_with_other_commands(
             # Only for one that started earlier, so that two never wait for each other.
             if not header or header.started_at >= publisher.started_at:
                 continue
-            if missing & StudyLedger(header.plan(), ledger.store).runs.keys():
+            if missing & recall_ledger(header, ledger.store).runs.keys():
                 log.info(f"The study {other.name} is computing some of the same runs.")
                 with other.exclusive():
                     pass
@@ -127,4 +131,3 @@ def _compute_missing_runs(job: Job, collector: Collector) -> None:
         is_sent = outbox.settle(SECONDS_TO_SEND_ON_INTERRUPT)
         collector.listener.interrupted(None if is_sent else outbox.describe_unsent())
         raise
-    outbox.settle()

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,9 +7,16 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 
 from replicate.cli.app import execute
+from replicate.engine.task import make_task
 from replicate.planning import registry
+from replicate.storage.locations import place
+from replicate.storage.store import checkpoint_key
 from tests import needs
+from trainables.contract import public_values
+from trainables.own.locations import import_path
+from trainables.worker.compatibility import describe_versions
 from trainables.worker.execution import Execution
+from trainables.worker.isolation import Isolation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,26 +46,44 @@ def replicate(capsys, tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def no_ray(monkeypatch):
-    """Compute in this process, and list the runs computed. For tests that are not about Ray."""
+def no_ray(monkeypatch, tmp_path_factory):
+    """Be the one worker, and list the runs computed. For tests that are not about Ray."""
     computed = []
 
     class InProcessEngine:
         def __init__(self, job):
-            self.job = job
+            self.job, self.isolation = job, None
 
         def __enter__(self):
+            self.task, self.data = make_task(self.job, tmp_path_factory.mktemp("engine"))
+            if self.task.is_isolated:
+                self.isolation = Isolation(self.task, self.data, import_path())
             return self
 
         def __exit__(self, *error):
-            pass
+            if self.isolation:
+                self.isolation.close()
 
         def events(self, batch):
-            model, runs = self.job.model, batch.runs
-            data, _ = model.load_data(self.job.data_file)
-            for run, outcome in zip(runs, Execution(model, data).outcomes(runs), strict=True):
+            return self.isolated(batch) if self.isolation else self.in_process(batch.runs)
+
+        def in_process(self, runs):
+            versions = describe_versions(*self.task.libraries)
+            outcomes = Execution(self.job.model, self.data).outcomes(runs)
+            for run, outcome in zip(runs, outcomes, strict=True):
                 computed.append(run)
-                yield [outcome]
+                yield [replace(outcome, versions=versions)]
+
+        def isolated(self, batch):
+            def checkpoint_of(run_id):
+                file = place(self.job.store) / "_store" / checkpoint_key(run_id)
+                return file.read() if run_id in batch.checkpointed else None
+
+            for pack in [[run] for run in batch.runs] if self.task.is_function else [batch.runs]:
+                plain = [replace(run, parameters=public_values(run.parameters)) for run in pack]
+                self.isolation.train(plain, (events := []).append, checkpoint_of)
+                computed.extend(pack)
+                yield events
 
     monkeypatch.setattr("replicate.runner.Engine", InProcessEngine)
     monkeypatch.setattr("replicate.storage.recorder.MAX_WAIT_SECONDS", 0)  # a file a run

@@ -3,16 +3,20 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_type_hints
 
-from numpy.typing import NDArray
+from trainables.errors import InputError
+
+if TYPE_CHECKING:  # a user's function that needs no NumPy should not depend on its version
+    from numpy.typing import NDArray
 
 Value = bool | int | float | str
 Columns = Mapping[str, Sequence[Any]]
-Arrays = Mapping[str, NDArray[Any]]
+Arrays = Mapping[str, "NDArray[Any]"]
 Status = Literal["ok", "diverged", "failed"]
 # How far a data set can speak for a paper's claims: in full, on directions only, or not at all.
 Evidence = Literal["original", "stand-in", "generated"]
@@ -21,7 +25,7 @@ Evidence = Literal["original", "stand-in", "generated"]
 RESERVED = frozenset({
     "run_id", "seed", "status", "seconds", "step", "variant", "caveat", "error", "model",
     "model_version", "data_name", "data_kind", "data_hash", "versions", "commit", "device", "host",
-    "finished_at",
+    "finished_at", "run_folder",
 })  # fmt: skip
 
 P = TypeVar("P")  # a model's parameters
@@ -44,6 +48,24 @@ def public_values(parameters: Any) -> dict[str, Value]:
     }
 
 
+def as_columns(rows: Sequence[Mapping[str, Any]]) -> Columns | None:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: [row.get(name) for row in rows] for name in names} or None
+
+
+def check_metric_names(model: str, metrics: Iterable[Any], parameters: Iterable[str]) -> None:
+    """Refuse a name that another column has, in any letter case: DuckDB would confuse the two."""
+    taken = {name.lower(): name for name in (*RESERVED, *parameters)}
+    for name in metrics:
+        if not isinstance(name, str) or (name != "step" and name.lower() in taken):
+            raise InputError(
+                f"{model} cannot call a metric {name!r}: the results have a column "
+                f"{taken.get(str(name).lower(), name)} already. Rename it, for example to "
+                f"'final_{name}'."
+            )
+        taken[name.lower()] = name
+
+
 def list_changes(parameters: Any, but: Sequence[str]) -> str:
     """The parameters that are not at their default, as "rank 40, gamma 1.0"."""
     values = {name: value for name, value in vars(parameters).items() if name not in but}
@@ -56,6 +78,8 @@ def list_changes(parameters: Any, but: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Parameter:
+    """What a model says of one of its parameters."""
+
     kind: Any  # a type; None takes a number, a switch or text, as it is written
     is_required: bool = False
     description: str = ""
@@ -65,6 +89,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class DataInfo:
+    """Which data set a run used."""
+
     hash: str
     kind: str  # shown beside every result: "synthetic speech", "generated scenes"
     path: str | None  # absolute, or a URL; None for the model's built-in data
@@ -76,20 +102,35 @@ class DataInfo:
 
 @dataclass(frozen=True, slots=True)
 class Run(Generic[P]):
+    """One condition with one seed."""
+
     id: str
     parameters: P
     seed: int
     # These ask for more of a run, and never change the rest of its result.
     wants_curve: bool
     wants_weights: bool = False
+    keep: Sequence[str] | None = None  # patterns for the files to keep; None keeps all
+
+    def keeps(self, file: str) -> bool:
+        """Whether a pattern matches the file's path, its name, or a folder that holds it."""
+        if self.keep is None:
+            return True
+        patterns = [
+            pattern.removeprefix("./").removeprefix("**/").rstrip("/") for pattern in self.keep
+        ]
+        forms = ("{}", "*/{}", "{}/*")
+        return any(fnmatchcase(file, form.format(one)) for one in patterns for form in forms)
 
 
 @dataclass(frozen=True)
 class Result:
+    """What a run found."""
+
     status: Status = "ok"
     metrics: Mapping[str, float] = field(default_factory=dict)
-    curve: Columns | None = None  # one row a `step`
-    items: Columns | None = None  # one row a test item
+    curve: Columns | None = None  # one row per `step`
+    items: Columns | None = None  # one row per test item
     weights: Arrays = field(default_factory=dict)
     error: str | None = None
 
@@ -100,7 +141,7 @@ class Footprint:
 
     stack_key: Hashable  # runs with equal keys can train as one stack
     run_bytes: int
-    shared_bytes: int  # once a stack, such as the data
+    shared_bytes: int  # once per stack, such as the data
 
 
 class Context:
@@ -117,12 +158,17 @@ class Context:
         """Hand over all that `load_checkpoint` must return for the run to go on unchanged."""
 
     def report_progress(self, run: Run[Any], share_done: float) -> None:
-        """For runs long enough that the display would otherwise stand still."""
+        """Say how far a run is, if it is so long that the display would otherwise stand still."""
+
+    def report_step(self, run: Run[Any], row: Mapping[str, float]) -> None:
+        """Hand over a row of the curve, which is then kept even if the run fails."""
 
 
 class Model(ABC, Generic[P, D]):
+    """A thing that trains runs. It knows nothing of Ray or the store."""
+
     name: str
-    # Part of every run's id: raise it with any change that can alter a result.
+    # Part of every run's id. A user's class gets a hash of its code, unless it sets one.
     version: int
     # A frozen dataclass whose fields are made by `parameter`.
     parameters: type[P]
@@ -139,7 +185,7 @@ class Model(ABC, Generic[P, D]):
 
     @abstractmethod
     def train(self, runs: Sequence[Run[P]], data: D, context: Context) -> Iterator[Result]:
-        """Yield one result a run, in order. No result may depend on the other runs."""
+        """Yield one result per run, in order. No result may depend on the other runs."""
 
     @abstractmethod
     def load_data(self, path: Path | None) -> tuple[D, DataInfo]:
@@ -165,7 +211,7 @@ class Model(ABC, Generic[P, D]):
         return None
 
     def footprint(self, run: Run[P], data: D) -> Footprint | None:
-        """A generous estimate, for a GPU's share and a stack's size; None if runs never stack."""
+        """A generous estimate, for a GPU fraction and a stack's size; None if runs never stack."""
         return None
 
     def list_parameters(self) -> Mapping[str, Parameter]:

@@ -19,6 +19,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
 
+def is_draft(path: Path) -> bool:
+    return path.name.startswith(".") and path.suffix == ".draft"
+
+
 def write_whole(path: Path, content: bytes | memoryview) -> None:
     with whole_file(path) as file:
         file.write(content)

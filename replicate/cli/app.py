@@ -8,7 +8,16 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from replicate.cli.console import BAD_INPUT, FAILED, INTERRUPTED, OK, err, out, printing_logs
+from replicate.cli.console import (
+    BAD_INPUT,
+    FAILED,
+    INTERRUPTED,
+    OK,
+    err,
+    out,
+    printing_logs,
+    stop_once,
+)
 from replicate.planning.registry import MODELS
 from trainables.errors import InputError
 
@@ -16,6 +25,7 @@ COMMANDS = {
     "run": "Compute the runs of a study that the store lacks, and write its report.",
     "status": "Show how far the store's studies have come.",
     "report": "Rebuild a study's tables, verdicts and report.",
+    "logs": "Show what a run printed.",
     "rerun": "Compute a stored run again, and compare the results.",
     "init": "Copy a shipped study, or the example of an own model, for editing.",
     "list": "List the shipped studies, and each model's parameters.",
@@ -57,9 +67,16 @@ def exit_status(command: Callable[[], int | None]) -> int:
         return INTERRUPTED
 
 
+def _hang_up(*_: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the shell passes on a second
+    stop_once()
+
+
 def main(*command: str) -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # θ in an ASCII locale
     # SLURM and `ray job stop` send SIGTERM where a user presses Ctrl-C.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _hang_up)
     sys.exit(execute([*command, *sys.argv[1:]]))

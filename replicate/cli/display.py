@@ -1,22 +1,33 @@
 """What `replicate run` prints, from the plan to the results."""
 
+import logging
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
+from replicate.cli.changes import CHANGES_LISTED, describe_change, show_changes
 from replicate.cli.console import out, printing_logs
 from replicate.cli.progress import BatchProgress
-from replicate.cli.studies import describe_failure, show_results, show_status
+from replicate.cli.studies import (
+    describe_failure,
+    describe_slow_run,
+    show_results,
+    show_slow_runs,
+    show_status,
+)
 from replicate.engine.scheduling import Estimate, Schedule
 from replicate.listener import Listener
+from replicate.options import RunOptions
 from replicate.planning.plan import count_runs
 from replicate.reporting.folder import StudyFolder
-from replicate.study_ledger import StudyLedger
+from replicate.study_ledger import StudyLedger, recall_ledger
 from trainables.errors import InputError
-from trainables.worker.events import Event, Notice, Outcome
+from trainables.worker.events import Event, Notice, Outcome, Underway
 
 FAILURES_SHOWN = 20
+
+log = logging.getLogger(__name__)
 
 
 class Terminal(Listener):
@@ -26,13 +37,15 @@ class Terminal(Listener):
         self._open = ExitStack()
         self._open.enter_context(printing_logs())
         self._notices: set[Notice] = set()
+        self._named_as_slow: set[str] = set()
         self._computed = self._failed = 0
         return self
 
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def planned(self, folder: StudyFolder, ledger: StudyLedger) -> None:
+    def planned(self, folder: StudyFolder, ledger: StudyLedger, options: RunOptions) -> None:
+        self._recomputes = options.recompute
         self._folder, self._ledger, plan = folder, ledger, ledger.whole_plan
         counts = f"conditions: {len(plan.conditions)}, seeds: {plan.study.seeds}"
         out.print(f"Study {folder.name}: {plan.model.name}; {counts}")
@@ -44,22 +57,28 @@ class Terminal(Listener):
                 f"Search: {search.candidates} candidates for {', '.join(search.space)}{scope}, on "
                 f"{search.seeds} seeds of their own; at most {count_runs(plan.study)} runs in all"
             )
+        if options.recompute:
+            out.print("Every run is computed again. The old records stay in the store.")
+        else:
+            advice = "They will be computed again; --accept-changes keeps them."
+            show_changes(ledger.superseded or list(ledger.outdated.values()), "Out of date", advice)
+            show_changes(ledger.accepted.values(), "Kept, though out of date", "")
         self.recounted()
         with suppress(InputError):  # the earlier study's parameters are no longer the model's
             self._announce_replacement()
 
     def recounted(self) -> None:
         planned, stored = len(self._ledger.runs), self._ledger.count_stored()
+        to_do = len(self._ledger.to_do())
         so_far = " so far" if self._ledger.is_searching() else ""
-        out.print(f"Runs: {planned} planned{so_far}, {stored} stored, {planned - stored} to do")
+        out.print(f"Runs: {planned} planned{so_far}, {stored} stored, {to_do} to do")
 
     def scheduled(self, schedule: Schedule | None, address: str | None) -> None:
         out.print(f"Work: {schedule or f'packed for the cluster at {address} once it is reached'}")
-        to_do = {run.id for run in self._ledger.to_do()}
-        if resumed := len(self._ledger.store.run_ids_in("checkpoints") & to_do):
-            out.print(f"Runs that go on from a checkpoint: {resumed}")
 
-    def batch_started(self, estimates: Mapping[str, Estimate]) -> None:
+    def batch_started(self, estimates: Mapping[str, Estimate], resumed: int) -> None:
+        if resumed:
+            out.print(f"Runs that go on from a checkpoint: {resumed}")
         if search := self._ledger.search:
             candidates = [one for contest in search.contests for one in contest.candidates]
             judged = sum(candidate.state != "pending" for candidate in candidates)
@@ -79,27 +98,49 @@ class Terminal(Listener):
                 self._show_failure(event)
             elif isinstance(event, Outcome):
                 self._computed += 1
+            elif isinstance(event, Underway):
+                self._show_if_slow(event)
         self._progress.advance(events)
 
     def batch_ended(self) -> None:
         self._progress.close()
 
+    def inputs_changed(self, keys: Sequence[str]) -> None:
+        if keys:
+            named = "; ".join(map(describe_change, keys[:CHANGES_LISTED]))
+            log.warning(
+                f"while the study ran, {named}. The same command computes the runs that read it "
+                "before then again."
+            )
+
     def interrupted(self, unsent: str | None) -> None:
+        show_slow_runs(self._ledger)
         if unsent:
             out.print(f"Interrupted; {unsent}")
             return
         ledger = self._ledger
         report = ["replicate", "report", self._folder.name, "--store", str(ledger.store.root)]
+        command = "The same command without --recompute" if self._recomputes else "The same command"
         out.print(
-            f"Interrupted with {ledger.count_stored()} of {len(ledger.runs)} runs stored. The same "
-            f"command finishes the study. For a report of the runs so far: {shlex.join(report)}"
+            f"Interrupted with {ledger.count_stored()} of {len(ledger.runs)} runs stored. "
+            f"{command} finishes the study. For a report of the runs so far: {shlex.join(report)}"
         )
 
     def published(self, summary: str) -> None:
         show_results(self._folder, summary)
         if self._ledger.plan.wants_weights:
             out.print(f"Weights: {self._ledger.store.file('weights')}/RUN_ID.safetensors")
+        if any(record.run_folder for record in self._ledger.records.values()):
+            out.print(f"The runs' files: {self._ledger.store.file('files')} (column run_folder)")
         show_status(self._folder, self._ledger)
+
+    def _show_if_slow(self, underway: Underway) -> None:
+        for run_id in underway.run_ids:
+            slow = self._ledger.slow.get(run_id)
+            is_news = slow and slow.usual_seconds and slow.seconds == underway.seconds
+            if is_news and run_id not in self._named_as_slow:
+                self._named_as_slow.add(run_id)
+                out.print(describe_slow_run(self._ledger, run_id), style="yellow")
 
     def _show_failure(self, outcome: Outcome) -> None:
         self._failed += 1
@@ -111,10 +152,9 @@ class Terminal(Listener):
 
     def _announce_replacement(self) -> None:
         before, ledger, plan = self._folder.header(), self._ledger, self._ledger.plan
-        now = (plan.study, plan.data, plan.model.version)
-        if not before or (before.study, before.data, before.model_version) == now:
+        if not before or (before.study, before.data) == (plan.study, plan.data):
             return
-        earlier = StudyLedger(before.plan(), ledger.store).records
+        earlier = recall_ledger(before, ledger.store).records
         if not earlier.keys() <= ledger.runs.keys():
             out.print(
                 f"This replaces the tables and figures in {self._folder} ({len(earlier)} runs on "

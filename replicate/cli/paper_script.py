@@ -7,7 +7,7 @@ from replicate.cli.app import exit_status
 from replicate.cli.studies import show_results
 from replicate.planning.registry import analysis_of
 from replicate.reporting.folder import StudyFolder
-from replicate.reporting.pipeline import analyse
+from replicate.reporting.rebuild import rebuild
 from replicate.storage.locations import place
 from trainables.errors import InputError
 
@@ -26,6 +26,4 @@ def _redraw(folder: StudyFolder, script: str) -> None:
             f"{folder} holds runs of the model {model}, which {script} cannot analyse. "
             "`replicate report` can."
         )
-    outputs = analyse(results)
-    folder.replace_outputs(outputs.files)
-    show_results(folder, outputs.text)
+    show_results(folder, rebuild(folder, store=None)[0])

@@ -1,8 +1,11 @@
-"""What `run`, `status` and `report` share: going through a store's studies, and their state."""
+"""What several commands share: their arguments, and the lines on a study's state."""
 
+import json
 import logging
 import platform
+from collections import Counter
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -11,36 +14,45 @@ from replicate.cli.console import FAILED, OK, out
 from replicate.planning.header import Header
 from replicate.planning.plan import Plan
 from replicate.reporting.folder import StudyFolder, find_folders
-from replicate.storage.outbox import unsent_keys
+from replicate.storage.outbox import find_unsent
 from replicate.storage.store import Store
 from replicate.study_ledger import StudyLedger
 from trainables.contract import Run
-from trainables.errors import InputError
+from trainables.errors import InputError, plural
 
-FAILURES_LISTED = 10
+RUNS_LISTED = 10
+CAUSES_LISTED = 3
 
-StudyName = Annotated[str | None, Parameter(help="A study's folder in the store. Default: all.")]
+StudyName = Annotated[
+    str | None, Parameter(help="A study's name in the store, or its folder's path. Default: all.")
+]
+RunId = Annotated[str, Parameter(help="The run's id in runs.parquet, or its first characters.")]
 StoreOption = Annotated[str, Parameter(help="The folder or s3:// URL that keeps every run.")]
 
 log = logging.getLogger(__name__)
 
 
 def for_each_study(
-    location: str, name: str | None, show: Callable[[StudyFolder, Header, StudyLedger], None]
+    location: str,
+    name: str | None,
+    visit: Callable[[StudyFolder, Store], tuple[Header, StudyLedger | None]],
 ) -> int:
-    """Show each study, and return the status for whether all their runs are stored."""
-    store, is_complete = Store(location), True
-    for folder in find_folders(store, name):
+    """Visit each study and show its state. Return the status for whether all are complete."""
+    store, folders = find_folders(location, name)
+    is_complete = True
+    for folder in folders:
         try:
-            header = folder.header()
-            assert header
-            ledger = StudyLedger(header.plan(), store)
-        except InputError as error:
+            header, ledger = visit(folder, store)
+        except (InputError, PermissionError) as error:
             log.warning(f"skipping {folder.name}: {error}")
             is_complete = False
             continue
-        show(folder, header, ledger)
-        is_complete &= ledger.is_complete()
+        if ledger:
+            show_status(folder, ledger)
+        else:
+            runs = plural(len(folder.finished_rows()), "finished run")
+            out.print(f"{folder.name}: {runs} in its own tables, as the store cannot give them all")
+        is_complete &= ledger.is_complete() if ledger else header.is_complete
     return OK if is_complete else FAILED
 
 
@@ -51,30 +63,71 @@ def show_results(folder: StudyFolder, summary: str) -> None:
 
 
 def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
-    plan, failed = ledger.plan, ledger.with_status("failed")
-    left, diverged = len(ledger.to_do()), len(ledger.with_status("diverged"))
+    plan, left, diverged = ledger.plan, ledger.to_do(), ledger.with_status("diverged")
+    missing = {run.id for run in left}
+    failed = [(run, record) for run, record in ledger.with_status("failed") if run.id in missing]
     state = f"{ledger.count_stored()} of {len(ledger.runs)} runs stored"
     if diverged:
-        state += f" ({diverged} diverged)"
+        state += f" ({len(diverged)} diverged)"
+    if ledger.search and ledger.search.timed_out:
+        state += f", {len(ledger.search.timed_out)} timed out in the search"
     if left:
-        state += f", {len(failed)} failed, {left - len(failed)} not run yet"
+        state += f", {len(failed)} failed, {len(left) - len(failed)} not run yet"
     if ledger.is_searching():
         state += ", and the search will plan more"
     out.print(f"{folder.name}: {state}; {plan.model.name} on {plan.data.kind} ({plan.data.name})")
-    if left and any(key.startswith("runs/") for key in unsent_keys(ledger.store)):
+
+    if left and any(key.startswith("runs/") for key in find_unsent(ledger.store)):
         out.print("  More finished runs wait on this machine. Running the study delivers them.")
     if ledger.lacks_winner():
-        out.print("  The search has no winner, as its candidates diverged. Change the space.")
-    for run, record in failed[:FAILURES_LISTED]:
+        out.print("  The search has no winner: its candidates diverged or timed out.")
+    for cause, count in Counter(record.error for _, record in diverged).most_common(CAUSES_LISTED):
+        run = next(run for run, record in diverged if record.error == cause)
+        others = f" and {count - 1} more" if count > 1 else ""
+        out.print(f"  Run {run.id} ({plan.label(run)}){others} diverged: {cause}")
+    show_slow_runs(ledger)
+    _show_disagreements(ledger)
+    # One of each condition first, so that every cause is seen.
+    firsts = {record.parameters: run.id for run, record in reversed(failed)}
+    failed.sort(key=lambda pair: firsts[pair[1].parameters] != pair[0].id)
+    for run, record in failed[:RUNS_LISTED]:
         out.print(f"  {describe_failure(plan, run, record.error, record.host)}")
     if failed:
-        table = "runs" if plan.conditions else "search_runs"
-        out.print(f"  Tracebacks are in {table}.parquet, column error. The same command retries.")
+        out.print("  `replicate logs RUN_ID` shows a traceback. The same command retries.")
         if not plan.conditions:
             out.print("  If a candidate always fails, narrow the space or have it return NaN.")
+
+
+def show_slow_runs(ledger: StudyLedger) -> None:
+    missing = {run.id for run in ledger.to_do()} if ledger.slow else set()
+    slow = [key for key, times in ledger.slow.items() if times.usual_seconds and key in missing]
+    for run_id in slow[:RUNS_LISTED]:
+        out.print(f"  {describe_slow_run(ledger, run_id)}")
+    if slow:
+        out.print("  The next command tries other runs first. --timeout S would fail these.")
+
+
+def describe_slow_run(ledger: StudyLedger, run_id: str) -> str:
+    seconds, usual = ledger.slow[run_id]
+    return (
+        f"Run {run_id} ({ledger.plan.label(ledger.runs[run_id])}) has taken "
+        f"{timedelta(seconds=round(seconds))}, and its peers take about {usual:.2g} s."
+    )
 
 
 def describe_failure(plan: Plan, run: Run[Any], error: str | None, host: str) -> str:
     last_line = (error or "").strip().rpartition("\n")[2]
     where = f" on {host}" if host and host != platform.node() else ""
     return f"Run {run.id} failed{where} ({plan.label(run)}): {last_line}"
+
+
+def _show_disagreements(ledger: StudyLedger) -> None:
+    if not (pairs := list(ledger.disagreements())):
+        return
+    other, counted = (json.loads(record.metrics) for record in pairs[0])
+    name = next((name for name in counted | other if counted.get(name) != other.get(name)), "")
+    out.print(
+        f"  Two records disagree for {plural(len(pairs), 'run')}, though no input is known to "
+        f"differ. In {pairs[0][1].run_id}, {name} is {counted.get(name)} in the one that counts, "
+        f"and {other.get(name)} in the other. Does the model draw from an unseeded generator?"
+    )

@@ -4,11 +4,14 @@ Ray runs in a child process with a session of its own. So its chatter goes to a 
 handlers and environment variables never touch the caller, and all that it starts can be ended.
 """
 
+import logging
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -17,35 +20,55 @@ from types import TracebackType
 from typing import Self
 from urllib.parse import urlsplit
 
+from platformdirs import user_state_path
+
 from replicate.engine.cleanup import clean_up
 from replicate.engine.environment import engine_environment, temporary_root
-from replicate.engine.messages import Batch, BatchFinished, EngineError, Failure, Job, Progress
+from replicate.engine.messages import (
+    Batch,
+    BatchFinished,
+    EngineError,
+    Failure,
+    Job,
+    Progress,
+    RayIsUp,
+)
 from trainables.errors import InputError
+from trainables.own.function import FunctionModel
 from trainables.worker.events import Event, Outcome
 
 LOG_LINES_SHOWN = 15
 SECONDS_TO_STOP = 1.5
 SECONDS_TO_TIDY_UP = 6
 POLL_SECONDS = 0.25
+SECONDS_TO_START = 180
+ATTEMPTS_TO_START = 3
+
+log = logging.getLogger(__name__)
 
 
 class Engine:
     """A running Ray, which takes batches and gives back their events."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._has_job, self._open_batches = job, False, 0
+        self._job = job
 
     def __enter__(self) -> Self:
+        self._start()
+        return self
+
+    def _start(self) -> None:
+        self._has_job, self._is_up, self._open_batches = False, False, 0
         self._folder = Path(tempfile.mkdtemp(prefix="wl-", dir=temporary_root()))
         self._log = self._folder / "engine.log"
         self._connection, theirs = Pipe()
         module = ["-P", "-m", "replicate.engine.main"]
-        with theirs, self._log.open("wb") as log:
+        with theirs, self._log.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, *module, str(theirs.fileno()), str(self._folder)],
                 stdin=subprocess.PIPE,  # closes when this process dies, however it dies
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 pass_fds=[theirs.fileno()],
                 env=engine_environment(
                     os.environ, self._folder, is_private=bool(self._job.hardware)
@@ -53,7 +76,6 @@ class Engine:
                 cwd=self._folder,  # Ray puts its working folder on the workers' import path
                 start_new_session=True,
             )
-        return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
@@ -82,30 +104,59 @@ class Engine:
 
     def events(self, batch: Batch) -> Iterator[list[Event]]:
         """Yield events as they arrive, and none now and then, until every run has an outcome."""
-        awaited = len(batch.runs)
+        for attempts_left in reversed(range(ATTEMPTS_TO_START)):
+            try:
+                yield from self._converse(batch)
+                return
+            except (EOFError, ConnectionError, TimeoutError) as error:
+                logs = self._keep_logs()
+                if self._is_up or not self._job.hardware or not attempts_left:
+                    last_words = self._log.read_text(errors="replace").splitlines()
+                    heading = "Ray stopped" if self._is_up else "Ray did not start"
+                    lines = [f"{heading}. {logs} Its last words:", *last_words[-LOG_LINES_SHOWN:]]
+                    raise EngineError("\n".join(lines)) from error
+                log.warning(f"Ray did not start, and is tried again. {logs}")
+                self._stop()
+                self._start()
+
+    def _converse(self, batch: Batch) -> Iterator[list[Event]]:
+        job, awaited = self._job, len(batch.runs)
+        deadline = time.monotonic() + SECONDS_TO_START
+        if not self._has_job:
+            # A user's class comes first, as the job is made of it.
+            self._connection.send(None if isinstance(job.model, FunctionModel) else job.code)
+            self._connection.send(job)
+            self._has_job = True
+        self._connection.send(batch)
+        self._open_batches += 1
+        while awaited:
+            match self._connection.recv() if self._connection.poll(POLL_SECONDS) else None:
+                case RayIsUp():
+                    self._is_up = True
+                case Progress(events):
+                    awaited -= sum(isinstance(event, Outcome) for event in events)
+                    yield events
+                case BatchFinished():
+                    self._open_batches -= 1
+                case Failure(EngineError() as error) if job.hardware:
+                    raise EngineError(f"{error} {self._keep_logs()}")
+                case Failure(error):
+                    raise error
+                case None if job.hardware and not self._is_up and time.monotonic() > deadline:
+                    raise TimeoutError
+                case None:
+                    yield []
+
+    def _keep_logs(self) -> str:
+        """Copy the logs out of the temporary folder, and say where they are."""
+        kept = user_state_path("wordlearn-replicate") / "ray-logs" / self._folder.name
         try:
-            if not self._has_job:
-                self._connection.send(self._job.code)  # first, as the job may be made of it
-                self._connection.send(self._job)
-                self._has_job = True
-            self._connection.send(batch)
-            self._open_batches += 1
-            while awaited:
-                match self._connection.recv() if self._connection.poll(POLL_SECONDS) else None:
-                    case Progress(events):
-                        awaited -= sum(isinstance(event, Outcome) for event in events)
-                        yield events
-                    case BatchFinished():
-                        self._open_batches -= 1
-                    case Failure(error):
-                        raise error
-                    case None:
-                        yield []
-        except (EOFError, ConnectionError) as error:
-            log = self._log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
-            raise EngineError(
-                "\n".join([f"Ray stopped with {awaited} runs to go. Its last words:", *log])
-            ) from error
+            kept.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for file in [self._log, *self._folder.glob("session_latest/logs/*.*")]:
+                shutil.copy(file, kept)
+        except OSError as error:
+            return f"Its logs could not be kept: {error.strerror}."
+        return f"Its logs are kept in {kept}."
 
 
 def check_reachable(address: str) -> None:

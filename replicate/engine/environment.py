@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from trainables.own.code import import_path
+from trainables.own.locations import import_path
+from trainables.worker.task import THREAD_POOLS
 
 # Ray adds up to 66 bytes to its folder for sockets, whose paths end at 103 bytes on macOS.
 MAX_TEMPORARY_ROOT = 24
 REAL_HOME = "WORDLEARN_REAL_HOME"
-THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
 def temporary_root() -> str:

@@ -18,8 +18,17 @@ def make_job(ledger: StudyLedger, options: RunOptions) -> tuple[Job | None, Sche
     if options.gpus_per_trial is None and not plan.model.prefers_gpu:
         options = replace(options, gpus_per_trial=0)
     hardware = None if options.address else local_hardware(options)
-    sources = [str(unsent_folder(store)), str(store.file("").absolute())]
-    job = Job(plan.code, plan.model, plan.data_file, plan.data.hash, options, hardware, sources)
+    job = Job(
+        plan.model,
+        plan.code,
+        plan.data_file,
+        plan.data.hash,
+        plan.study.timeout,
+        options,
+        hardware,
+        str(store.root.absolute()),
+        unsent_folder(store),
+    )
     if hardware is None:
         return job, None
     return job, make_schedule(to_do, estimate_runs(plan, to_do), hardware, options.gpus_per_trial)

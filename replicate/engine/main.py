@@ -10,6 +10,7 @@ from pathlib import Path
 from replicate.engine import cleanup
 from replicate.engine.messages import EngineError, Failure
 from trainables.errors import InputError
+from trainables.own.code_copy import load_class
 
 
 def main(connection: Connection, folder: Path) -> None:
@@ -19,7 +20,7 @@ def main(connection: Connection, folder: Path) -> None:
         from replicate.engine.session import serve  # slow: the watcher must be up first
 
         if code := connection.recv():
-            code.install(within=folder)
+            load_class(code, within=folder)
         serve(connection.recv(), connection.recv, folder, connection.send)
     except (InputError, EngineError) as error:
         connection.send(Failure(error))

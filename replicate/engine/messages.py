@@ -1,7 +1,8 @@
 """What passes between the driver and the engine, which is the process that runs Ray.
 
-The driver sends a user's `Code` or None, a `Job`, and then a `Batch` at a time. The engine answers
-each batch with `Progress` until every run has an outcome, and then with `BatchFinished`.
+The driver sends the `Code` of a user's class or None, a `Job`, and then a `Batch` at a time. The
+engine says `RayIsUp`. It answers each batch with `Progress` until every run has an outcome, and
+then with `BatchFinished`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -26,13 +27,15 @@ class EngineError(Exception):
 class Job:
     """What all batches of one command have in common."""
 
-    code: Code | None
     model: Model[Any, Any]
+    code: Code | None
     data_file: Path | None
     data_hash: str
+    timeout: float | None
     options: RunOptions
     hardware: Hardware | None  # for a private Ray; a cluster is asked for its own
-    checkpoint_sources: Sequence[str]  # the outbox, and then the store
+    store: str
+    unsent: Path  # the outbox's folder, where a checkpoint may still be
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class Progress:
     events: list[Event]
 
 
+class RayIsUp:
+    """Ray has started, or the cluster is joined."""
+
+
 class BatchFinished:
     """Tune has finished a batch, and has stopped its workers."""
 
@@ -62,5 +69,5 @@ class Failure:
     error: InputError | EngineError
 
 
-Reply = Progress | BatchFinished | Failure
+Reply = RayIsUp | Progress | BatchFinished | Failure
 Send = Callable[[Reply], None]

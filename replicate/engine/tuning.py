@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from replicate.engine.scheduling import Schedule
 from replicate.engine.trial_order import SpareStartingWorkers
 from replicate.storage.locations import place
 from replicate.storage.store import checkpoint_key
-from trainables.contract import Result, Run
+from trainables.contract import Result, Run, public_values
 from trainables.errors import InputError
 from trainables.worker.events import Checkpoint, Event, Notice, Outcome, Refusal
 from trainables.worker.trainable import Assignment, PackTrainable, WorkerSetup
@@ -55,8 +55,9 @@ class PackQueue(Searcher):
         runs = {run.id: run for run in pack}
         self._underway[trial_id] = _Underway(runs, was_alone=len(pack) == 1)
         checkpoints = self._fetch_checkpoints(runs.keys() & self._checkpointed)
+        plain = [replace(run, parameters=public_values(run.parameters)) for run in pack]
         linger = linger_seconds(self.packer.workers)
-        return {"assignment": Assignment(pickle.dumps(pack), checkpoints, linger)}
+        return {"assignment": Assignment(pickle.dumps(plain), checkpoints, linger)}
 
     def _fetch_checkpoints(self, run_ids: set[str]) -> dict[str, Any]:
         found = {}
@@ -164,7 +165,7 @@ def _count_dead_nodes() -> int:
 def run_schedule(
     job: Job, batch: Batch, schedule: Schedule, worker: WorkerSetup, folder: Path, send: Send
 ) -> None:
-    queue = PackQueue(schedule, batch, job.checkpoint_sources, send)
+    queue = PackQueue(schedule, batch, [str(job.unsent), f"{job.store}/_store"], send)
     # With a searcher, Tune would otherwise start one trial at a time.
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(schedule.workers)
     is_capped = job.options.address and job.options.cpus

@@ -5,10 +5,10 @@ from typing import Any
 
 from replicate.planning import claims
 from replicate.planning.plan import Plan
-from replicate.planning.search_space import Search
+from replicate.planning.search_space import CANDIDATE_COLUMNS, Search
 from replicate.planning.study import Study
 from replicate.planning.values import ParameterRules
-from trainables.contract import Model
+from trainables.contract import RESERVED, Model, check_metric_names
 from trainables.errors import InputError, unknown_name
 
 
@@ -16,7 +16,8 @@ def check_study(study: Study, model: Model[Any, Any]) -> Study:
     """Return the study with the values in its claims spelt as in its runs."""
     rules = ParameterRules(model)
     if model.metrics is not None:
-        check_metrics(study, model, model.metrics)
+        for metric in unknown_metrics(study, model.metrics):
+            raise unknown_name(f"{model.name} metric", metric, model.metrics)
     if study.search:
         _check_search(study.search, study, model, rules)
     checked = []
@@ -28,16 +29,24 @@ def check_study(study: Study, model: Model[Any, Any]) -> Study:
     return study.model_copy(update={"claims": checked})
 
 
-def check_metrics(study: Study, model: Model[Any, Any], known: Collection[str]) -> None:
-    for metric in _named_metrics(study):
-        if metric not in known and metric != "seconds":
-            raise unknown_name(f"{model.name} metric", metric, known)
+def unknown_metrics(study: Study, known: Collection[str]) -> list[str]:
+    named = [metric for claim in study.claims for metric in claim.metrics]
+    named += study.search.metrics if study.search else []
+    return [metric for metric in dict.fromkeys(named) if metric not in (*known, "seconds")]
 
 
-def _named_metrics(study: Study) -> Iterator[str]:
-    yield from study.search.metrics if study.search else ()
-    for claim in study.claims:
-        yield from claim.metrics
+def check_columns(study: Study, model: Model[Any, Any], defaults: Collection[str]) -> None:
+    """Refuse two columns whose names differ only in letter case: DuckDB would confuse them."""
+    parameters = list(dict.fromkeys([*study.named_parameters(), *defaults]))
+    columns = {name: name for name in (*RESERVED, *(CANDIDATE_COLUMNS if study.search else ()))}
+    for name in parameters:
+        if name.lower() in columns:
+            raise InputError(
+                f"a parameter cannot be called {name}: the results have a column "
+                f"{columns[name.lower()]}, and some tools ignore letter case. Rename one."
+            )
+        columns[name.lower()] = name
+    check_metric_names(model.name, model.metrics or (), parameters)
 
 
 def _check_search(

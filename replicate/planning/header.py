@@ -1,12 +1,13 @@
 """What a study's folder says of itself, in study.json and in the metadata of each table."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, Field, model_validator
 
 from replicate.planning.own_model import OwnModel
-from replicate.planning.plan import Plan, expand_conditions
+from replicate.planning.plan import Ids, Plan, expand_conditions, first_ids
 from replicate.planning.registry import find_model
 from replicate.planning.study import Study
 from trainables.contract import DataInfo, Evidence
@@ -20,9 +21,13 @@ class Header(BaseModel):
     data: DataInfo
     own_model: OwnModel | None = None
     model_version: int | None = None
+    implied: dict[str, Any] = {}  # with the version, the `Ids` of its runs
+    current_inputs: list[str] = []  # the input lists of the records that count
+    outdated_inputs: list[str] = []  # and of those that no longer do
     command: str = ""
     study_file: str = ""  # its text, for the report
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    published_at: datetime | None = None  # once that command has written its report
 
     parameters: dict[str, list[Any]] = {}  # each with its planned values
     planned_runs: int = 0
@@ -42,7 +47,8 @@ class Header(BaseModel):
             study=plan.study,
             data=plan.data,
             own_model=plan.own_model,
-            model_version=model.version,
+            model_version=plan.ids.version,
+            implied=plan.ids.implied,
             study_file=plan.study_file,
             parameters={name: sorted(values) for name, values in planned.items()},
             planned_runs=len(plan.runs),
@@ -56,9 +62,11 @@ class Header(BaseModel):
         """Rebuild the plan, far enough to name and tabulate its stored runs."""
         study, own_model = self.study, self.own_model
         model = own_model.without_code(study) if own_model else find_model(study.model)
-        model.version = self.model_version or model.version  # the runs that it stood for
+        ids = Ids(self.model_version or model.version, self.implied)
+        if not own_model:  # which may have gained parameters since
+            ids = replace(ids, implied=first_ids(model).implied | self.implied)
         conditions = expand_conditions(study, model)
-        return Plan(study, model, self.data, conditions, own_model, self.study_file)
+        return Plan(study, model, self.data, conditions, own_model, self.study_file, ids)
 
     @model_validator(mode="before")
     @classmethod
@@ -70,4 +78,7 @@ class Header(BaseModel):
         study = {part: content[part] for part in parts}
         study["grid"] = {axis: content["parameters"].get(axis, []) for axis in content["axes"]}
         study["curves"] = None if content["has_curves"] else []
-        return content | {"study": study, "data": DataInfo("", content["data_kind"], None)}
+        return content | {
+            "study": study,
+            "data": {"hash": "", "kind": content["data_kind"], "path": None},
+        }

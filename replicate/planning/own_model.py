@@ -1,19 +1,20 @@
 """From `model = "my_model.py:train"` to a model, and to a description that outlives its code."""
 
-import os
-import pickle
-import subprocess
 import sys
-import tempfile
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from replicate.planning.study import Study
-from trainables.contract import Model
+from trainables.contract import Model, Value
 from trainables.errors import InputError
-from trainables.own.code import OURS, Code, import_path
+from trainables.own.code import Code, collect
+from trainables.own.code_copy import load_class
 from trainables.own.function import FunctionModel
+from trainables.own.locations import OURS
+from trainables.own.probe import probe
 from trainables.own.signature import Signature
 
 
@@ -25,40 +26,69 @@ class OwnModel:
     version: int
     signature: Signature | None  # None for a class with the fuller contract
     study_folder: str
+    rounds_whole_floats: bool = True  # as format 1 did, whose folders lack this field
 
     def without_code(self, study: Study) -> Model[Any, Any]:
-        """Enough to name and tabulate stored runs. Only a class needs its files for that."""
-        if self.signature:
-            named = study.named_parameters()
-            return FunctionModel(self.name, self.version, self.signature, named, None)
-        model = load_own_model(study, Path(self.study_folder))[0]
-        model.version = self.version
-        return model
+        """Return enough to name and tabulate stored runs. Only a class needs its files for that."""
+        if not self.signature:
+            return load_own_model(study, Path(self.study_folder))[0]
+        kind = _Format1Function if self.rounds_whole_floats else FunctionModel
+        return kind(self.name, self.version, self.signature, study.named_parameters())
 
 
-def load_own_model(study: Study, study_folder: Path) -> tuple[Model[Any, Any], OwnModel, Code]:
+class _Format1Function(FunctionModel):
+    """Finds runs of format 1, in which 1.0 was an integer for a parameter of no stated type."""
+
+    def make_parameters(self, values: Mapping[str, Value]) -> dict[str, Any]:
+        rounded = {
+            name: int(value)
+            for name, value in values.items()
+            if self.list_parameters()[name].kind is None
+            and isinstance(value, float)
+            and value % 1 == 0
+            and abs(value) < 1e15
+        }
+        return super().make_parameters({**values, **rounded})
+
+
+def load_own_model(
+    study: Study, study_folder: Path, parameters: Collection[str] | None = None
+) -> tuple[Model[Any, Any], OwnModel, Code]:
+    """Load today's code. `parameters` are the names for a function that takes any."""
     location, _, attribute = study.model.rpartition(":")
-    folder, module = study_folder.absolute(), location
+    folder, module = study_folder.resolve(), location
     if location.endswith(".py"):
         path = study_folder / Path(location).expanduser()
         if not path.is_file():
             raise InputError(f"there is no model file {path}; its path starts at the study file.")
-        folder, module, location = path.absolute().parent, path.stem, path.name
+        folder, module, location = path.parent.resolve(), path.stem, path.name
         if "." in module or module in (*OURS, *sys.stdlib_module_names):
             raise InputError(f"Python cannot import {location} under that name. Rename the file.")
     if not location or not attribute.isidentifier():
         raise InputError(f'model is "FILE.py:FUNCTION" or "MODULE:FUNCTION"; got {study.model!r}.')
 
     name = f"{location}:{attribute}"
-    code, signature = _probe(name, folder, module, attribute, _included(study, folder))
+    collect_code = partial(collect, folder, module, attribute, _included(study, folder))
+    names = study.named_parameters() if parameters is None else parameters
+    model, signature, code = build_model(name, collect_code, names)
+    home = str(study_folder.absolute())
+    return model, OwnModel(name, model.version, signature, home, rounds_whole_floats=False), code
+
+
+def build_model(
+    name: str, source: Code | Callable[[], Code], parameters: Collection[str]
+) -> tuple[Model[Any, Any], Signature | None, Code]:
+    code, signature = probe(name, source)
     version = int(code.digest[:15], 16)
-    model: Model[Any, Any]
     if signature:
-        model = FunctionModel(name, version, signature, study.named_parameters(), code)
-    else:
-        model = code.load()()
-        model.name, model.version = name, getattr(model, "version", version)
-    return model, OwnModel(name, model.version, signature, str(study_folder.absolute())), code
+        return FunctionModel(name, version, signature, parameters), signature, code
+    model = load_class(code)()
+    # A version that it inherits from a shipped model says nothing about the user's code.
+    users = [kind for kind in type(model).__mro__ if kind.__module__.partition(".")[0] not in OURS]
+    if not any("version" in vars(holder) for holder in (model, *users)):
+        model.version = version
+    model.name = name
+    return model, None, code
 
 
 def _included(study: Study, folder: Path) -> list[str]:
@@ -87,23 +117,3 @@ def _is_ours(path: Path, folder: Path, study: Study) -> bool:
         for parent in within
     )
     return is_output or (path.suffix == ".toml" and study.model.encode() in path.read_bytes())
-
-
-def _probe(*question: Any) -> tuple[Code, Signature | None]:
-    with tempfile.TemporaryDirectory() as temporary:
-        answer_file = Path(temporary, "answer")
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "trainables.own.probe", answer_file],
-            input=pickle.dumps(question),
-            env=os.environ | {"PYTHONPATH": import_path()},
-            cwd=temporary,
-            capture_output=True,
-            check=False,
-        )
-        if not answer_file.exists():
-            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise InputError(f"importing {question[0]} ended its process: {last_words}")
-        answer: tuple[Code, Signature | None] | InputError = pickle.loads(answer_file.read_bytes())
-    if isinstance(answer, InputError):
-        raise answer
-    return answer

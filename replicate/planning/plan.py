@@ -3,8 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, product
 from pathlib import Path
@@ -13,9 +13,12 @@ from typing import Any
 from replicate.planning.own_model import OwnModel
 from replicate.planning.study import Study
 from replicate.planning.values import ParameterRules
+from replicate.storage.input_lists import CODE
 from trainables.contract import DataInfo, Model, Run, Value, public_values
 from trainables.errors import InputError
 from trainables.own.code import Code
+from trainables.own.fingerprints import SHIPPED_MODEL
+from trainables.released import RELEASES
 
 MAX_RUNS = 1_000_000
 
@@ -37,6 +40,15 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class Ids:
+    """What a run's id takes from its model."""
+
+    version: int
+    # Parameters that the first runs under this version lacked. At these values they are left out.
+    implied: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Plan:
     """A study with its model and data found, and its grid expanded into conditions."""
 
@@ -44,8 +56,9 @@ class Plan:
     model: Model[Any, Any]
     data: DataInfo
     conditions: list[Condition]
-    own_model: OwnModel | None = None
-    study_file: str = ""  # its text
+    own_model: OwnModel | None
+    study_file: str  # its text
+    ids: Ids
 
     # The rest is needed only to compute runs, and a plan read from a study's folder lacks it.
     wants_weights: bool = False
@@ -62,15 +75,24 @@ class Plan:
         """Make the runs seed by seed, so that a partial study has every condition."""
         return [
             Run(
-                run_id(self.model, condition.values, self.data.hash, seed),
+                run_id(self.model.name, self.ids, condition.values, self.data.hash, seed),
                 condition.parameters,
                 seed,
                 condition.wants_curve,
                 self.wants_weights,
+                self.study.keep,
             )
             for seed in seeds
             for condition in conditions
         ]
+
+    @property
+    def code_fingerprints(self) -> dict[str, str]:
+        return code_fingerprints(self.model, self.code)
+
+    def with_ids_of(self, version: int, parameters: Collection[str]) -> "Plan":
+        """Return the plan under the ids of an earlier version, which had these parameters."""
+        return replace(self, ids=Ids(version, _defaults_beside(parameters, self.model)))
 
     def label(self, run: Run[Any]) -> str:
         values, study = public_values(run.parameters), self.study
@@ -80,8 +102,34 @@ class Plan:
         return " ".join([*(f"{key}={values[key]}" for key in shown), f"seed={run.seed}"])
 
 
-def run_id(model: Model[Any, Any], values: Mapping[str, Value], data_hash: str, seed: int) -> str:
-    identity = [model.name, model.version, values, data_hash, seed]
+def first_ids(model: Model[Any, Any]) -> Ids:
+    """Return the ids that a model's runs get in a store that has none of them."""
+    if model.name not in RELEASES:
+        return Ids(model.version)
+    return Ids(
+        model.version, _defaults_beside(RELEASES[model.name].first_parameters.split(), model)
+    )
+
+
+def _defaults_beside(names: Collection[str], model: Model[Any, Any]) -> dict[str, Value]:
+    others = {name: item for name, item in model.list_parameters().items() if name not in names}
+    return {name: item.default for name, item in others.items() if isinstance(item.default, Value)}
+
+
+def code_fingerprints(model: Model[Any, Any], code: Code | None) -> dict[str, str]:
+    if code is None:
+        return {f"{SHIPPED_MODEL}:{model.name}": str(model.version)}
+    return {f"{CODE}:{name}": value for name, value in code.hashes.items()}
+
+
+def identifying(values: Mapping[str, Value], ids: Ids) -> Mapping[str, Value]:
+    if not ids.implied:
+        return values
+    return {name: value for name, value in values.items() if ids.implied.get(name) != value}
+
+
+def run_id(model: str, ids: Ids, values: Mapping[str, Value], data_hash: str, seed: int) -> str:
+    identity = [model, ids.version, identifying(values, ids), data_hash, seed]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from replicate.options import RunOptions
-from replicate.planning.checks import check_study, unplanned_values
+from replicate.planning.checks import check_columns, check_study, unplanned_values
 from replicate.planning.own_model import load_own_model
-from replicate.planning.plan import Plan, canonical_study, expand_conditions
+from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_ids
 from replicate.planning.registry import find_model
 from replicate.planning.study import find_study, override, read_study
 from replicate.storage.locations import place
@@ -22,13 +22,14 @@ log = logging.getLogger(__name__)
 
 def make_plan(name_or_path: str, options: RunOptions) -> Plan:
     path = find_study(name_or_path)
-    study = override(read_study(path), options.seeds, options.axes)
+    study = override(read_study(path), options)
     if ":" in study.model:
         model, own_model, code = load_own_model(study, path.parent)
     else:
         model, own_model, code = find_model(study.model), None, None
     study = check_study(canonical_study(study, model), model)
     conditions = expand_conditions(study, model)
+    check_columns(study, model, conditions[0].values)
     if options.keep_models and not model.has_weights:
         raise InputError(f"--keep-models does not apply: {model.name} hands back no weights.")
 
@@ -48,6 +49,7 @@ def make_plan(name_or_path: str, options: RunOptions) -> Plan:
         conditions,
         own_model,
         read_text(path),
+        first_ids(model),
         wants_weights=options.keep_models,
         code=code,
         data_set=data_set,

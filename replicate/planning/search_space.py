@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 STRICT = ConfigDict(extra="forbid", frozen=True, strict=True)
 Range = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
 MAX_CANDIDATES = 10_000
+CANDIDATE_COLUMNS = ("candidate", "candidate_state", "first_look", "candidate_score", "is_winner")
 
 
 class Dimension(BaseModel):

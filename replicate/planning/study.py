@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from replicate.options import RunOptions
 from replicate.planning.claims import Claim
 from replicate.planning.search_space import Dimension, EarlyStopping, Search
 from trainables.errors import InputError, unknown_name
@@ -28,6 +29,8 @@ class Study(BaseModel):
     data_kind: str | None = None  # what results call an own model's data, unless --data replaces it
     caveat: str = ""  # shown beside every result
     include: list[str] = []  # files that travel with a user's model
+    keep: list[str] | None = None  # patterns for the files of a run that are kept; None means all
+    timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)  # seconds per run
     seeds: int = Field(default=1, ge=1)
     fixed: dict[str, Any] = {}
     grid: dict[str, list[Any]] = {}
@@ -53,8 +56,9 @@ def shipped_studies() -> dict[str, Path]:
 
 def find_study(name_or_path: str, folder: Path = Path()) -> Path:
     path = folder / Path(name_or_path).expanduser()
-    if name_or_path in shipped_studies():
-        return shipped_studies()[name_or_path]
+    if shipped := shipped_studies().get(name_or_path):
+        _refuse_namesake(shipped, folder / shipped.name)
+        return shipped
     if path.is_file():
         return path
     if path.suffix or len(Path(name_or_path).parts) > 1:
@@ -64,22 +68,41 @@ def find_study(name_or_path: str, folder: Path = Path()) -> Path:
     raise unknown_name("study", name_or_path, shipped_studies())
 
 
+def _refuse_namesake(shipped: Path, local: Path) -> None:
+    """Refuse a shipped study's name beside a file of that name, unless the two are the same."""
+    pairs = [
+        (shipped.with_suffix(suffix), local.with_suffix(suffix)) for suffix in (".toml", ".py")
+    ]
+    present = [(ours, theirs) for ours, theirs in pairs if ours.is_file() and theirs.is_file()]
+    if local.is_file() and any(read_text(ours) != read_text(theirs) for ours, theirs in present):
+        raise InputError(
+            f"{shipped.stem} could mean your {local} or the shipped study {shipped}, and they "
+            "differ. Name one of them by its path."
+        )
+
+
 def read_study(path: Path) -> Study:
     study = _read(path)
     if study.claims_from is None:
         return study
-    source = _read(find_study(study.claims_from, path.parent))
+    # A copy of a shipped study may take its claims from the original.
+    is_own_name = study.claims_from == path.stem and path.stem in shipped_studies()
+    source = _read(
+        shipped_studies()[path.stem] if is_own_name else find_study(study.claims_from, path.parent)
+    )
     if not source.claims:
         raise InputError(f"{path}: claims_from: {study.claims_from} has no [[claims]] of its own.")
     return study.model_copy(update={"claims": [*source.claims, *study.claims]})
 
 
-def override(study: Study, seeds: int | None, values: Mapping[str, list[Any]]) -> Study:
-    """Apply --seeds and --set."""
+def override(study: Study, options: RunOptions) -> Study:
+    """Apply --seeds, --set and --timeout."""
+    values = options.axes
     changes = {
         "fixed": {key: value for key, value in study.fixed.items() if key not in values},
         "grid": study.grid | dict(values),
-        "seeds": study.seeds if seeds is None else seeds,
+        "seeds": study.seeds if options.seeds is None else options.seeds,
+        "timeout": study.timeout if options.timeout is None else options.timeout,
     }
     return _validate(dict(study) | changes, "the command line")
 

@@ -73,7 +73,7 @@ class ParameterRules:
 
 
 def _as_written(name: str, value: Any) -> Value:
-    """For a parameter of no stated type. A whole number is an integer, however it is spelt."""
+    """Read a value for a parameter of no stated type: 1 is an integer, and 1.0 a float."""
     if isinstance(value, CommandLineText):
         for parse in ({"true": True, "false": False}.__getitem__, int, float):
             with suppress(KeyError, ValueError):
@@ -81,6 +81,4 @@ def _as_written(name: str, value: Any) -> Value:
         return str(value)
     if not isinstance(value, Value):
         raise InputError(f"{name} takes a number, a switch or text; got {value!r}.")
-    return (
-        int(value) if isinstance(value, float) and value % 1 == 0 and abs(value) < 1e15 else value
-    )
+    return value

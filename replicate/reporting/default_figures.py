@@ -19,7 +19,8 @@ MAX_SERIES = 12
 DASHES = ("-", "--", ":", "-.")
 MAX_ROWS = 500
 MAX_POINTS_OF_A_CURVE = 500
-WHOLE = "all runs"  # the one condition of a study without axes
+# The drawing code knows columns by their role, as a user's may be called anything, even "mean".
+ROLES = ("x", "series")
 
 
 def analyse(results: Results, outputs: Outputs) -> None:
@@ -41,13 +42,12 @@ def _analyse_setting(
     metrics = sorted(metrics, key=lambda name: name not in claimed)[:MAX_METRICS]
     if not metrics:
         return
-    by = list(axes) or [WHOLE]
-    runs, curves = runs.assign(**{WHOLE: ""}), curves.assign(**{WHOLE: ""})
-    summaries = {metric: mean_over_seeds(runs, by, metric) for metric in metrics}
+    by = ROLES[: len(axes) or 1]
+    summaries = {name: mean_over_seeds(_by_role(runs, axes, name), by, "y") for name in metrics}
     first = summaries[metrics[0]]
     notes = [describe_seeds(first), *results.notes()]
     cells = [format_mean(summary.head(MAX_ROWS), ".4g") for summary in summaries.values()]
-    keys = [first[name].head(MAX_ROWS).astype(str).tolist() for name in axes]
+    keys = [first[role].head(MAX_ROWS).astype(str).tolist() for role in by[: len(axes)]]
     rows = [[*axes, *metrics], *map(list, zip(*keys, *cells, strict=True))]
     cut = [f"The first {MAX_ROWS} of {len(first)} conditions."] if len(first) > MAX_ROWS else []
     outputs.table("Final metrics", rows, " ".join(notes + cut))
@@ -55,16 +55,22 @@ def _analyse_setting(
         return
     for metric, summary in summaries.items():
         name = prefix + plotting.file_name(metric)
-        plotting.save(_draw_final(summary, by, metric, results), outputs, f"{name}_final", notes)
-        if metric in curves and curves[metric].notna().any():
-            figure, left_out = _draw_curves(curves, by, metric)
+        plotting.save(_draw_final(summary, axes, metric, results), outputs, f"{name}_final", notes)
+        if metric in curves and "step" in curves and curves[metric].notna().any():
+            steps = _by_role(curves, axes, metric).assign(step=curves["step"])
+            figure, left_out = _draw_curves(steps, axes, metric)
             plotting.save(figure, outputs, f"{name}_curves", [*notes, *left_out])
+
+
+def _by_role(table: pd.DataFrame, axes: Sequence[str], metric: str) -> pd.DataFrame:
+    columns = {role: table[name] for role, name in zip(ROLES, axes, strict=False)}
+    return pd.DataFrame({"x": "", "y": table[metric], **columns})
 
 
 def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: Results) -> Figure:
     figure = Figure(figsize=(6.2, 3.3), layout="constrained")
-    axes, x = figure.subplots(), by[0]
-    groups = list(summary.groupby(by[1])) if by[1:] else [("", summary)]
+    axes, x = figure.subplots(), by[0] if by else "all runs"
+    groups = list(summary.groupby("series")) if by[1:] else [("", summary)]
     points = results.planned.get(x, [""])
     is_numeric = not isinstance(points[0], str | bool)
     for position, ((value, series), colour) in enumerate(
@@ -73,10 +79,12 @@ def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: 
         look: dict[str, Any] = {"marker": plotting.MARKERS[position % len(plotting.MARKERS)]}
         look["label"] = f"{by[1]} = {value!s}" if by[1:] else None
         if is_numeric:
-            plotting.draw_band(axes, series, x, colour, markevery=max(1, len(series) // 25), **look)
+            plotting.draw_band(
+                axes, series, "x", colour, markevery=max(1, len(series) // 25), **look
+            )
         else:
             dodge = 0.5 * (position + 0.5) / len(groups) - 0.25
-            places = series[x].map(points.index) + dodge
+            places = series["x"].map(points.index) + dodge
             axes.errorbar(
                 places, series["mean"], series["margin"], ls="", color=colour, ms=5, **look
             )
@@ -101,20 +109,20 @@ def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: 
 def _draw_curves(curves: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[Figure, list[str]]:
     figure = Figure(figsize=(6.6, 3.3), layout="constrained")
     axes = figure.subplots()
-    groups = list(curves.dropna(subset=metric).groupby(list(by)))
+    groups = list(curves.dropna(subset="y").groupby(list(ROLES[: len(by) or 1])))
     shown = groups[:: -(-len(groups) // MAX_SERIES)]
     firsts, lasts = (list(dict.fromkeys(key[place] for key, _ in shown)) for place in (0, -1))
     colours = plotting.series_colours(len(firsts))
     for values, steps in shown:
         colour = colours[firsts.index(values[0])]
         dashes = DASHES[lasts.index(values[-1]) % len(DASHES) if by[1:] else 0]
-        summary = mean_over_seeds(steps, ["step"], metric)
-        label = ", ".join(f"{name} = {value}" for name, value in zip(by, values, strict=True))
+        summary = mean_over_seeds(steps, ["step"], "y")
+        label = ", ".join(f"{name} = {value}" for name, value in zip(by, values, strict=False))
         thinned = summary.iloc[:: -(-len(summary) // MAX_POINTS_OF_A_CURVE)]
         plotting.draw_band(axes, thinned, "step", colour, label=label, ls=dashes)
     axes.set(title=f"{metric} by step", xlabel="step", ylabel=metric)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    if by != [WHOLE]:
+    if by:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     if len(shown) == len(groups):
         return figure, []

@@ -11,13 +11,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from replicate.planning.header import Header
+from replicate.storage.locations import place
 from replicate.storage.places import Place
+from replicate.storage.record import record_key
 from replicate.storage.store import Store
+from replicate.study_ledger import Slow
 from replicate.verdicts.results import TABLES, Results
 from trainables.errors import InputError, unknown_name
 from trainables.parquet import read_header
 
 HEADER = "study.json"
+SLOW_RUNS = ".slow.json"
+SUMMARY = ".summary.json"  # lets a finished study answer without drawing anything
 MANIFEST = ".outputs.json"  # lists the figures and other outputs, to tell them from the user's
 
 Files = Mapping[str, bytes]  # by path within the folder
@@ -88,7 +93,40 @@ class StudyFolder:
         missing = header.planned_runs - len(frames["runs"])
         return Results(str(self), header, **frames, missing=missing, label="")
 
+    def finished_rows(self) -> dict[str, str]:
+        """List the finished runs in the folder's tables, each with its record's key."""
+        rows = {}
+        for name in ("runs.parquet", "search_runs.parquet"):
+            with suppress(pa.ArrowException, KeyError):  # what cannot be read cannot be lost
+                file = pq.ParquetFile(pa.BufferReader((self.place / name).read() or b""))
+                table = file.read(["run_id", "status", "finished_at"])
+                columns = table["run_id"], table["status"], table["finished_at"].cast(pa.int64())
+                for run_id, status, time in zip(*(one.to_pylist() for one in columns), strict=True):
+                    if status != "failed":
+                        rows[run_id] = record_key(run_id, time)
+        return rows
+
+    def state(self) -> tuple[bytes | None, list[bytes | None]]:
+        """Return the header and the tables of runs, to see later whether they were replaced."""
+        tables = [(self.place / name).read() for name in ("runs.parquet", "search_runs.parquet")]
+        return (self.place / HEADER).read(), tables
+
+    def copy_results(self, destination: Place) -> None:
+        for name in [HEADER, *(f"{table}.parquet" for table in TABLES)]:
+            if content := (self.place / name).read():
+                (destination / name).write(content)
+
+    def slow_runs(self) -> dict[str, Slow]:
+        with suppress(ValueError, TypeError):
+            found = json.loads((self.place / SLOW_RUNS).read() or b"{}")
+            return {run_id: Slow(*times) for run_id, times in found.items()}
+        return {}
+
+    def write_slow_runs(self, slow: Mapping[str, Slow]) -> None:
+        (self.place / SLOW_RUNS).write(json.dumps(slow).encode())
+
     def write_tables(self, tables: Files) -> None:
+        (self.place / SUMMARY).delete()
         for name, content in tables.items():
             (self.place / name).write(content)
         for name in {"search_runs.parquet", "candidates.parquet"} - tables.keys():
@@ -115,20 +153,38 @@ class StudyFolder:
         message = f"Waiting for the command that is already running {self.name}."
         return (self.place / ".lock").lock(on_wait=lambda: log.info(message))
 
+    def writing(self) -> AbstractContextManager[None]:
+        """Hold the folder for a moment, so that a report and a running study take turns."""
+        return (self.place / ".writing").lock(on_wait=lambda: None)
+
     def is_running(self) -> bool:
         return (self.place / ".lock").is_locked()
 
 
 def list_folders(store: Store) -> list[StudyFolder]:
     names = [name[:-1] for name in store.root.entries() if name[-1] == "/" and name[0] != "_"]
-    return [StudyFolder(store.root / name) for name in names if (store.root / name / HEADER).read()]
+    folders = [StudyFolder(store.root / name) for name in names]
+    return list(filter(_holds_study, folders))
 
 
-def find_folders(store: Store, name: str | None) -> list[StudyFolder]:
-    """Find the store's study of that name, or all of them."""
+def find_folders(location: str, name: str | None) -> tuple[Store, list[StudyFolder]]:
+    """Find a store and its study of that name, or all its studies. A path names both."""
+    store = Store(location)
+    if name and ("/" in name or name == "." or not store.root.entries()):
+        path = str(place(name).absolute()).rstrip("/")
+        if _holds_study(folder := StudyFolder(place(path))):
+            return Store(path.rpartition("/")[0]), [folder]
     folders = list_folders(store)
     if not folders:
         raise InputError(f"the store {store.root} holds no study. Name another with --store.")
     if name is not None and name not in (names := [folder.name for folder in folders]):
         raise unknown_name(f"study in {store.root}", name, names)
-    return [folder for folder in folders if name in (None, folder.name)]
+    return store, [folder for folder in folders if name in (None, folder.name)]
+
+
+def _holds_study(folder: StudyFolder) -> bool:
+    try:
+        return bool({HEADER, "runs.parquet"} & set(folder.place.entries()))
+    except PermissionError:
+        log.warning(f"skipping {folder}, which cannot be read.")
+        return False

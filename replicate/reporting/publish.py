@@ -2,54 +2,69 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from replicate.planning.header import Header
-from replicate.reporting.folder import Files, StudyFolder
+from replicate.reporting.folder import SUMMARY, Files, StudyFolder
 from replicate.reporting.tables import build_tables
 from replicate.study_ledger import StudyLedger
 from replicate.verdicts.results import Results
+from trainables.errors import plural
 from trainables.parquet import encode_table
-from trainables.worker.fingerprint import source_hash
+from trainables.worker.compatibility import source_hash
 
-SUMMARY = ".summary.json"  # lets a finished study answer without drawing anything
+log = logging.getLogger(__name__)
 
 
 class Publisher:
     """Keeps a study's folder in step with its ledger."""
 
-    def __init__(self, folder: StudyFolder, ledger: StudyLedger, command: str) -> None:
+    def __init__(
+        self, folder: StudyFolder, ledger: StudyLedger, command: str, last: Header | None = None
+    ) -> None:
+        """With `last`, it speaks for the command that wrote that header."""
         self.folder, self._ledger, self._command = folder, ledger, command
-        self.started_at = datetime.now(UTC)
+        self.started_at = last.started_at if last else datetime.now(UTC)
 
     def begin(self) -> None:
-        """Announce the plan. Figures and verdicts must not outlive the one they were made for."""
+        """Give the folder to this plan. Figures and verdicts must not outlive their own."""
         self.started_at = datetime.now(UTC)
-        (self.folder.place / SUMMARY).delete()
-        self.folder.replace_outputs({})
-        self.folder.write_header(self._header())
+        with self.folder.writing():
+            self._rescue_unstored_results()
+            self.folder.write_header(self._header())
+            (self.folder.place / SUMMARY).delete()
+            self.folder.replace_outputs({})
 
     def prepare_tables(self) -> Callable[[], None]:
         """Build the tables now, and return what writes them."""
-        tables = self._tables()
-        return lambda: self.folder.write_tables(tables)
+        tables = self.tables()
+
+        def write() -> None:
+            with self.folder.writing():
+                self.folder.write_tables(tables)
+
+        return write
 
     def preview(self) -> Results:
-        return self.folder.read(self._tables())
+        return self.folder.read(self.tables())
 
     def publish(self) -> str:
         """Write everything, and return the tables and verdicts as text for a terminal."""
         from replicate.reporting.pipeline import analyse
 
-        tables = self._tables()
-        (self.folder.place / SUMMARY).delete()
-        self.folder.write_tables(tables)
+        tables = self.tables()
+        with self.folder.writing():  # first, as they should stand even if drawing fails
+            self.folder.write_tables(tables)
         outputs = analyse(self.folder.read(tables))
-        self.folder.replace_outputs(outputs.files)
         summary = {"stamp": self._stamp(), "text": outputs.text, "files": [*tables, *outputs.files]}
-        (self.folder.place / SUMMARY).write(json.dumps(summary).encode())
+        with self.folder.writing():
+            self.folder.replace_outputs(outputs.files)
+            self.folder.write_header(self._header(published_at=datetime.now(UTC)))
+            (self.folder.place / SUMMARY).write(json.dumps(summary).encode())
         return outputs.text
 
     def unchanged_summary(self) -> str | None:
@@ -64,16 +79,43 @@ class Publisher:
                     return str(summary["text"])
         return None
 
-    def _header(self) -> Header:
+    def _rescue_unstored_results(self) -> None:
+        """Copy aside tables with runs that are nowhere else, such as a colleague's."""
+        ledger, rows = self._ledger, self.folder.finished_rows()
+        stored = {record.key for run_id in rows for record in ledger.history.get(run_id, ())}
+        elsewhere = {run_id for run_id, key in rows.items() if key not in stored}
+        if elsewhere:
+            stored.update(record.key for record in ledger.store.read(elsewhere.__contains__))
+        if lost := set(rows.values()) - stored:
+            copy = ledger.store.file(f"replaced/{self.folder.name}-{self.started_at:%Y%m%dT%H%M%S}")
+            self.folder.copy_results(copy)
+            log.warning(
+                f"{self.folder} held {plural(len(lost), 'run')} that the store lacks. Its tables "
+                f"are kept in {copy}."
+            )
+
+    def _header(self, **facts: Any) -> Header:
+        ledger = self._ledger
+        finished = [record for record in ledger.records.values() if record.status != "failed"]
+        current = {record.inputs or "" for record in finished}
+        outdated = {
+            record.inputs or ""
+            for history in ledger.history.values()
+            for record in history
+            if (record.inputs or "") not in current and ledger.is_outdated(record)
+        }
         return Header.describe(
-            self._ledger.plan,
+            ledger.plan,
             name=self.folder.name,
             command=self._command,
             started_at=self.started_at,
-            is_complete=self._ledger.is_complete(),
+            is_complete=ledger.is_complete(),
+            current_inputs=sorted(current),
+            outdated_inputs=sorted(outdated),
+            **facts,
         )
 
-    def _tables(self) -> Files:
+    def tables(self) -> Files:
         header = self._header().model_dump(mode="json")
         return {
             f"{name}.parquet": bytes(encode_table(table, header))
@@ -82,6 +124,7 @@ class Publisher:
 
     def _stamp(self) -> str:
         parts = [self._header().model_dump_json(exclude={"started_at"})]
+        parts.append(str(self._ledger.store.root.absolute()))  # which `run_folder` names
         parts += [source_hash(package) for package in ("analysis", "replicate", "trainables")]
         parts += [f"{run.id}{record.finished_at}" for run, record in self._ledger.entries()]
         return hashlib.sha256("".join(parts).encode()).hexdigest()

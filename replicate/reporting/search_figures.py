@@ -6,12 +6,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from replicate.planning.search_space import Dimension
+from replicate.planning.search_space import CANDIDATE_COLUMNS, Dimension
 from replicate.reporting import plotting
 from replicate.reporting.outputs import Outputs
 from replicate.verdicts.results import Results
 
-OUTCOME = ["candidate", "candidate_state", "first_look", "candidate_score", "is_winner"]
 MAX_PANELS = 4
 MAX_CONTESTS_DRAWN = 12
 
@@ -23,16 +22,18 @@ def analyse(results: Results, outputs: Outputs) -> None:
         return
     caption = (
         f"A score is the mean of {' and '.join(search.metrics)} over {search.seeds} seeds that the "
-        f"replication does not use; {search.goal}d. A candidate with a diverged run cannot win. "
-        f"Data: {header.data.kind}."
+        f"replication does not use; {search.goal}d. A candidate with a run that diverged or "
+        f"timed out cannot win. Data: {header.data.kind}."
     )
     if search.early_stopping:
         caption += " One whose first look was below the median so far was stopped."
-    names = [name for name in candidates if name not in OUTCOME]
+    names = [name for name in candidates if name not in CANDIDATE_COLUMNS]
     looks = ["first_look"] if search.early_stopping else []
     rows = [["#", *map(str, names), *["first look"] * len(looks), "score", ""]]
     for row in candidates.to_dict("records"):
-        scores = ["-" if pd.isna(row[key]) else f"{row[key]:.4g}" for key in [*looks, OUTCOME[3]]]
+        scores = [
+            "-" if pd.isna(row[key]) else f"{row[key]:.4g}" for key in [*looks, "candidate_score"]
+        ]
         state = "winner" if row["is_winner"] else row["candidate_state"]
         rows.append([str(row["candidate"]), *(str(row[name]) for name in names), *scores, state])
     outputs.table("Search", rows, caption)
@@ -81,6 +82,7 @@ def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> No
         if chosen.any():
             style: dict[str, Any] = {"c": plotting.COLOURS[0], "marker": "o", "ms": 5, **look}
             axes.plot(x[chosen], candidates[column][chosen], ls="", label=label, **style)
-    if (diverged := state == "diverged").any():
-        bottom = axes.get_xaxis_transform()
-        axes.plot(x[diverged], [0.03] * diverged.sum(), "kx", transform=bottom, label="diverged")
+    for label, mark in (("diverged", "kx"), ("timed out", "k+")):
+        if (lost := state == label).any():
+            bottom = axes.get_xaxis_transform()
+            axes.plot(x[lost], [0.03] * lost.sum(), mark, transform=bottom, label=label)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from replicate.planning.plan import Condition
+from replicate.planning.search_space import CANDIDATE_COLUMNS
 from replicate.search.replay import SearchReplay
 from replicate.storage.record import SCHEMA
 from replicate.study_ledger import StudyLedger
@@ -55,6 +56,8 @@ def _run_tables(
     kind = {"data_kind": pa.array([plan.data.kind] * len(records), pa.string())}
     keys = pa.table(stored("run_id", "seed") | parameters | kind)
     curves = [ledger.records[run.id].curve if run.wants_curve else None for run, _ in present]
+    root = ledger.store.file("").absolute()
+    folders = [record.run_folder and str(root / record.run_folder) for record in records]
     return {
         "curves": _unnest(keys, curves),
         "items": _unnest(keys, [record.items for record in records]),
@@ -67,6 +70,7 @@ def _run_tables(
                     [caveats[id(condition)] for _, condition in present], pa.string()
                 )
             }
+            | {"run_folder": pa.array(folders, pa.string())}
             | stored(*PROVENANCE)
             | kind
         ),
@@ -90,17 +94,9 @@ def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
                     candidate is contest.winner,
                 )
             )
-    kinds = {
-        "candidate": pa.int64(),
-        "candidate_state": pa.string(),
-        "first_look": pa.float64(),
-        "candidate_score": pa.float64(),
-        "is_winner": pa.bool_(),
-    }
-    columns = zip(kinds.items(), zip(*outcomes, strict=True), strict=True)
-    return pa.table(
-        _columns(rows) | {name: pa.array(cells, kind) for (name, kind), cells in columns}
-    )
+    kinds = (pa.int64(), pa.string(), pa.float64(), pa.float64(), pa.bool_())
+    columns = zip(CANDIDATE_COLUMNS, kinds, zip(*outcomes, strict=True), strict=True)
+    return pa.table(_columns(rows) | {name: pa.array(cells, kind) for name, kind, cells in columns})
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:

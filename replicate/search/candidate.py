@@ -5,7 +5,7 @@ from typing import Literal
 
 from trainables.contract import Value
 
-State = Literal["pending", "stopped", "diverged", "complete"]
+State = Literal["pending", "stopped", "diverged", "timed out", "complete"]
 
 
 @dataclass

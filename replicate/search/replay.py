@@ -6,11 +6,15 @@ number of workers nor an interruption can change a search.
 
 import hashlib
 import json
+import logging
 import statistics
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from replicate.planning.plan import Condition, Plan
+from pydantic import TypeAdapter, ValidationError
+
+from replicate.planning.plan import Condition, Plan, identifying
 from replicate.planning.search_space import Search
 from replicate.planning.values import ParameterRules
 from replicate.search.candidate import Candidate
@@ -19,6 +23,9 @@ from trainables.contract import Run
 from trainables.errors import unknown_name
 
 FIRST_SEED = 1_000_000  # a replication's seeds start at 0, and a study has no more runs than this
+_POINTS = TypeAdapter(list[dict[str, Any]])
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -29,6 +36,7 @@ class Contest:
     candidates: list[Candidate] = field(default_factory=list)
     is_over: bool = False
     winner: Candidate | None = None
+    scores_can_change: bool = False  # with an input or a timeout, while the runs keep their ids
 
 
 class SearchReplay:
@@ -45,6 +53,7 @@ class SearchReplay:
         )
         self.contests = [Contest(group) for group in groups]
         self.runs: dict[str, tuple[Run[Any], Condition]] = {}
+        self.timed_out: set[str] = set()  # runs that are not tried again: their candidates lost
         self._sign = 1 if settings.goal == "maximize" else -1
 
     @property
@@ -107,7 +116,7 @@ class SearchReplay:
     def _score(
         self, contest: Contest, candidate: Candidate, n_seeds: int, changes: dict[str, Any]
     ) -> float | None:
-        """Score a candidate. None while runs are missing, or if one diverged and rules it out."""
+        """Score a candidate. None while runs are missing, or if one rules it out."""
         conditions = [
             replace(self._with(condition, candidate.values | changes), wants_curve=False)
             for condition in contest.conditions
@@ -118,11 +127,14 @@ class SearchReplay:
             for run, condition in zip(runs, conditions * n_seeds, strict=True)
         }
         self._ledger.track(runs)
-        if not all(map(self._ledger.is_stored, runs)):
+        timed_out = set(filter(self._has_timed_out, (run.id for run in runs)))
+        self.timed_out |= timed_out
+        if not all(run.id in timed_out or self._ledger.is_stored(run) for run in runs):
             return None
         records = [self._ledger.records[run.id] for run in runs]
-        if any(record.status == "diverged" for record in records):
-            candidate.state = "diverged"
+        contest.scores_can_change |= any(record.inputs or record.timeout for record in records)
+        if timed_out or any(record.status == "diverged" for record in records):
+            candidate.state = "timed out" if timed_out else "diverged"
             return None
         measured = [json.loads(record.metrics) for record in records]
         for name in self.settings.metrics:
@@ -132,24 +144,37 @@ class SearchReplay:
             metrics[name] for metrics in measured for name in self.settings.metrics
         )
 
+    def _has_timed_out(self, run_id: str) -> bool:
+        record, limit = self._ledger.records.get(run_id), self._plan.study.timeout
+        return bool(record and record.timeout and limit and limit <= record.timeout)
+
     def _with(self, condition: Condition, values: dict[str, Any]) -> Condition:
         return condition.changed(self._plan.model, self._rules.all_canonical(values))
 
     def _proposals(self, contest: Contest) -> list[dict[str, Any]]:
         """Return the next batch. It is stored, so that a new Optuna cannot undo a search."""
-        model = self._plan.model
+        plan = self._plan
         identity = [
-            [model.name, model.version, self._plan.data.hash],
+            [plan.model.name, plan.ids.version, plan.data.hash],
             self.settings.model_dump(exclude={"candidates", "replicate"}),
-            [condition.values for condition in contest.conditions],
+            [identifying(condition.values, plan.ids) for condition in contest.conditions],
         ]
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
-        key = f"searches/{digest}/{len(contest.candidates)}.json"
-        content = self._ledger.store.file(key).read()
-        if content is None:
-            from replicate.search.sampler import propose
+        key = f"searches/{_digest(identity)}/{len(contest.candidates)}"
+        if contest.scores_can_change:
+            key += f"-{_digest([asdict(candidate) for candidate in contest.candidates])}"
+        file = self._ledger.store.file(f"{key}.json")
+        if (content := file.read()) is not None:
+            with suppress(ValidationError):
+                points = _POINTS.validate_json(content)
+                if points and all(point.keys() == self.settings.space.keys() for point in points):
+                    return points
+            log.warning(f"{file} is damaged, so its candidates are proposed again.")
+        from replicate.search.sampler import propose
 
-            content = json.dumps(propose(self.settings, contest.candidates)).encode()
-            self._ledger.unsaved[key] = content
-        points: list[dict[str, Any]] = json.loads(content)
+        points = propose(self.settings, contest.candidates)
+        self._ledger.unsaved[f"{key}.json"] = json.dumps(points).encode()
         return points
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,43 +1,62 @@
 """Planned minus stored."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from replicate.storage.record import Record, preferred
+from replicate.storage.decisions import Decisions
+from replicate.storage.freshness import Changes, Check
+from replicate.storage.record import Record
 from replicate.storage.store import Store
 from trainables.contract import Run
 
 
 class Ledger:
-    """Planned runs beside their records: what is stored, what failed, and what is left."""
+    """Planned runs beside their records: what is stored, what is outdated, and what is left."""
 
-    def __init__(self, store: Store, wants_weights: bool) -> None:
-        self.store = store
+    def __init__(self, store: Store, check: Check, decisions: Decisions) -> None:
+        self.store, self.check, self.decisions = store, check, decisions
         self.runs: dict[str, Run[Any]] = {}
-        self.records: dict[str, Record] = {}
+        self.history: dict[str, list[Record]] = defaultdict(list)  # every record of each run
+        self.records: dict[str, Record] = {}  # the one that counts
+        # For a finished run of which no record counts: the last to have counted, and what changed.
+        self.outdated: dict[str, tuple[Record, Changes]] = {}
+        self.accepted: dict[str, tuple[Record, Changes]] = {}  # the same, with --accept-changes
         self.unsaved: dict[str, bytes] = {}  # files that planning has made for the store, by key
-        self._wants_weights = wants_weights
-        self.with_weights = store.run_ids_in("weights") if wants_weights else set()
+        self.with_weights: set[str] = set()
+        self._computed_now: set[int] = set()  # by `id`
         self._files_read = set(store.record_files())
 
     def track(self, runs: Sequence[Run[Any]]) -> None:
         """Add runs to those planned, and look them up in the store."""
         if new := {run.id: run for run in runs if run.id not in self.runs}:
             self.runs |= new
-            self.add(self.store.read(new.__contains__))
+            self._take(self.store.read(new.__contains__))
 
     def refresh(self) -> None:
         """Take in what other commands have stored meanwhile."""
         new_files = set(self.store.record_files()) - self._files_read
         self._files_read |= new_files
-        self.add(self.store.read(self.runs.__contains__, sorted(new_files)))
-        if self._wants_weights:
-            self.with_weights |= self.store.run_ids_in("weights")
+        self._take(self.store.read(self.runs.__contains__, sorted(new_files)))
 
-    def add(self, records: Iterable[Record]) -> None:
-        for record in records:
-            earlier = self.records.get(record.run_id)
-            self.records[record.run_id] = preferred(earlier, record) if earlier else record
+    def add(self, record: Record) -> None:
+        """Take in a record that this command has computed, whose inputs need no check yet."""
+        self._computed_now.add(id(record))
+        self.history[record.run_id].append(record)
+        self.check.add_outputs(json.loads(record.writes) if record.writes else ())
+        self._choose(record.run_id)
+
+    def withdraw(self, record: Record, changes: Changes) -> None:
+        """Stop counting a record."""
+        self._computed_now.discard(id(record))
+        self.outdated[record.run_id] = self.records.pop(record.run_id), changes
+
+    def changes(self, record: Record) -> Changes:
+        return self.decisions.open_changes(record, self.check.changes(record))
+
+    def is_outdated(self, record: Record) -> bool:
+        return id(record) not in self._computed_now and bool(self.check.changes(record))
 
     def entries(self) -> list[tuple[Run[Any], Record]]:
         """List the runs that have a record, in the plan's order."""
@@ -50,16 +69,79 @@ class Ledger:
         record = self.records.get(run.id)
         if record is None or record.status != "ok":
             return record is not None and record.status == "diverged"
-        has_curve = record.curve is not None or not run.wants_curve
-        return has_curve and (not run.wants_weights or run.id in self.with_weights)
+        return _is_enough(record, run) and (not run.wants_weights or run.id in self.with_weights)
 
     def count_stored(self) -> int:
         return sum(map(self.is_stored, self.runs.values()))
 
-    def to_do(self) -> list[Run[Any]]:
-        """List what is left. Failed runs go last, oldest first, so that they block no others."""
-        failed_at = {
-            run.id: record.finished_at.timestamp() for run, record in self.with_status("failed")
-        }
-        left = [run for run in self.runs.values() if not self.is_stored(run)]
-        return sorted(left, key=lambda run: failed_at.get(run.id, 0))
+    def disagreements(self) -> Iterator[tuple[Record, Record]]:
+        """Yield another record and the one that counts, where equal inputs gave other results."""
+        for run_id, history in self.history.items():
+            counted = self.records.get(run_id) if history[1:] else None
+            for other in history if counted and counted.status != "failed" else ():
+                assert counted
+                is_comparable = other.status != "failed" and (
+                    other.inputs == counted.inputs or self._has_same_inputs(other, counted)
+                )
+                if is_comparable and other.metrics != counted.metrics:
+                    yield other, counted
+                    break
+
+    def _has_same_inputs(self, first: Record, second: Record) -> bool:
+        """Whether both hold for today's inputs, as far as this ledger's check can tell."""
+        looks_at_inputs = type(self.check) is not Check
+        return looks_at_inputs and not (self.check.changes(first) or self.check.changes(second))
+
+    def _take(self, records: Iterable[Record]) -> None:
+        touched = {}
+        for record in records:
+            touched[record.run_id] = self.runs[record.run_id].wants_weights
+            self.history[record.run_id].append(record)
+            if record.writes:
+                self.check.add_outputs(json.loads(record.writes))
+        if any(touched.values()):
+            self.with_weights |= self.store.run_ids_in("weights")
+        for run_id in touched:
+            self._choose(run_id)
+
+    def _choose(self, run_id: str) -> None:
+        """Decide which of a run's records counts."""
+        run, valid, outdated = self.runs[run_id], [], []
+        for record in self.history[run_id]:
+            changes = {} if id(record) in self._computed_now else self.changes(record)
+            if not changes:
+                valid.append(record)
+            elif record.status != "failed":
+                outdated.append((record, changes))
+
+        self.outdated.pop(run_id, None)
+        if outdated and all(record.status == "failed" for record in valid):
+            latest = max(outdated, key=lambda pair: (self._was_used(pair[0]), pair[0].finished_at))
+            if self.check.accepts_changes and not any(
+                id(one) in self._computed_now for one in valid
+            ):
+                self.accepted[run_id] = latest
+                valid.append(latest[0])
+            else:
+                self.outdated[run_id] = latest
+
+        def rank(record: Record) -> tuple[bool, bool, bool, float]:
+            """Prefer finished, then complete, then early; of failures, the latest."""
+            time = record.finished_at.timestamp()
+            if record.status == "failed":
+                return True, False, False, -time
+            return False, not _is_enough(record, run), not self._was_used(record), time
+
+        if valid:
+            self.records[run_id] = min(valid, key=rank) if valid[1:] else valid[0]
+        else:
+            self.records.pop(run_id, None)
+
+    def _was_used(self, record: Record) -> bool:
+        return (record.inputs or "") in self.check.current
+
+
+def _is_enough(record: Record, run: Run[Any]) -> bool:
+    """Whether a record has the curve and the files that are now asked for."""
+    has_files = not (record.unkept and any(map(run.keeps, json.loads(record.unkept))))
+    return has_files and (record.curve is not None or not run.wants_curve)

@@ -20,7 +20,7 @@ from platformdirs import user_state_path
 from replicate.storage.places import LocalPlace
 from replicate.storage.store import Store
 from trainables.errors import InputError
-from trainables.files import write_whole
+from trainables.files import is_draft, write_whole
 
 RETRY_SECONDS = 2
 POLL_SECONDS = 0.02
@@ -34,20 +34,30 @@ class StoreOutageError(OSError):
     """The store stayed unwritable for longer than the user would wait."""
 
 
+def unsent_folder(store: Store) -> Path:
+    """Name this machine's folder for a store, after its location and its id."""
+    location = hashlib.sha256(str(store.root.absolute()).encode()).hexdigest()[:16]
+    return user_state_path("wordlearn-replicate") / "unsent" / f"{location}-{store.id}"
+
+
+def find_unsent(store: Store) -> dict[str, Path]:
+    """Find the files that wait for a store, also from before it moved, with its records last."""
+    folder = unsent_folder(store)
+    patterns = [f"{folder.name.partition('-')[0]}*", f"*-{store.id or '?'}"]
+    folders = {match for pattern in patterns for match in folder.parent.glob(pattern)}
+    found = {
+        path.relative_to(folder).as_posix(): path
+        for folder in sorted(folders)
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not is_draft(path)
+    }
+    return dict(sorted(found.items(), key=lambda item: item[0].startswith("runs/")))
+
+
 @dataclass(eq=False)
 class _Parcel:
+    file: Path
     content: bytes | None = None  # in memory only if this machine's disk is full too
-
-
-def unsent_folder(store: Store) -> Path:
-    name = hashlib.sha256(str(store.root.absolute()).encode()).hexdigest()[:16]
-    return user_state_path("wordlearn-replicate") / "unsent" / name
-
-
-def unsent_keys(store: Store) -> list[str]:
-    folder = unsent_folder(store)
-    files = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
-    return [path.relative_to(folder).as_posix() for path in files]
 
 
 class Outbox:
@@ -56,7 +66,7 @@ class Outbox:
     def __init__(self, store: Store, patience_seconds: float) -> None:
         self._store, self._patience, self._folder = store, patience_seconds, unsent_folder(store)
         self._is_local = isinstance(store.root, LocalPlace)
-        self._unsent = {key: _Parcel() for key in unsent_keys(store)}
+        self._unsent = {key: _Parcel(file) for key, file in find_unsent(store).items()}
         self._chores: deque[Callable[[], None]] = deque()
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._down_since: float | None = None
@@ -79,9 +89,15 @@ class Outbox:
         with self._lock:
             try:
                 write_whole(self._folder / key, content)
-                self._unsent[key] = _Parcel()
+                self._unsent[key] = _Parcel(self._folder / key)
             except OSError:
-                self._unsent[key] = _Parcel(content)
+                self._unsent[key] = _Parcel(self._folder / key, content)
+
+    def put_all(self, *unsaved: dict[str, bytes]) -> None:
+        """Take these files out of the dicts that held them."""
+        for files in unsaved:
+            while files:
+                self.put(*files.popitem())
 
     def attempt(self, chore: Callable[[], None]) -> None:
         """Do a chore once all before it is sent. It may fail: a later command does it again."""
@@ -144,13 +160,13 @@ class Outbox:
         with self._lock:
             key, parcel = next(iter(self._unsent.items()))
         # No file means that another command has sent it.
-        content = parcel.content or LocalPlace(self._folder / key).read()
-        if content and not self._try(key, content):
+        content = LocalPlace(parcel.file).read() if parcel.content is None else parcel.content
+        if content is not None and not self._try(key, content):
             return False
         with self._lock:
             if self._unsent[key] is parcel:  # and not a newer checkpoint
                 with suppress(OSError):
-                    (self._folder / key).unlink()
+                    parcel.file.unlink()
                 if self._down_since is not None and len(self._unsent) == 1:
                     log.info("The store is back, and has every finished run.")
                 del self._unsent[key]

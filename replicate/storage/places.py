@@ -80,9 +80,11 @@ class LocalPlace(Place):
     def entries(self) -> list[str]:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, not a folder.")
-        return sorted(
-            f"{path.name}/" if path.is_dir() else path.name for path in self.path.glob("[!.]*")
-        )
+        if not self.path.exists():
+            return []
+        # Not `glob`, which takes a folder that cannot be read for an empty one.
+        paths = [path for path in self.path.iterdir() if not path.name.startswith(".")]
+        return sorted(f"{path.name}/" if path.is_dir() else path.name for path in paths)
 
     def local_file(self) -> Path:
         return self.path.absolute()

@@ -2,16 +2,20 @@
 
 import json
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cache
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from trainables.contract import DataInfo, Model, Run, Status, public_values
+from trainables.contract import DataInfo, Run, Status, public_values
+from trainables.own.code import Code
+from trainables.own.locations import OUR_ROOT
 from trainables.worker.events import Outcome
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,61 +43,84 @@ class Record:
     host: str
     finished_at: datetime
 
+    # Format 1 ends here.
+    inputs: str | None = None  # the id of its `InputList`
+    log: str | None = None  # the key of the file that holds its log
+    run_folder: str | None = None  # the key of the folder that holds its files
+    unkept: str | None = None  # the names of its files that `keep` left out
+    writes: str | None = None  # a `Write` for each path outside its folder that it wrote to
+    timeout: float | None = None  # the limit that stopped it
+
+    @property
+    def key(self) -> str:
+        """What tells this record from others of its run."""
+        return record_key(self.run_id, (self.finished_at - EPOCH) // timedelta(microseconds=1))
+
+
+def record_key(run_id: str, finished_at_microseconds: int) -> str:
+    return f"{run_id}@{finished_at_microseconds}"
+
 
 _TYPES = {
     "model_version": pa.int64(),
     "seed": pa.int64(),
     "seconds": pa.float64(),
     "finished_at": pa.timestamp("us", "UTC"),
+    "timeout": pa.float64(),
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record.__annotations__])
+FORMAT_1_SCHEMA = pa.schema(list(SCHEMA)[: SCHEMA.get_field_index("inputs")])
 
 
-def make_record(model: Model[Any, Any], data: DataInfo, run: Run[Any], outcome: Outcome) -> Record:
-    result = outcome.result
-    return Record(
-        run_id=run.id,
-        model=model.name,
-        model_version=model.version,
-        parameters=json.dumps(public_values(run.parameters)),
-        seed=run.seed,
-        status=result.status,
-        metrics=json.dumps(result.metrics),
-        # An empty curve says that one was asked for, and that the model has none to give.
-        curve=json.dumps(result.curve or {}) if result.curve or run.wants_curve else None,
-        items=None if result.items is None else json.dumps(result.items),
-        error=result.error,
-        seconds=outcome.seconds,
-        data_name=data.name,
-        data_hash=data.hash,
-        data_kind=data.kind,
-        data_path=data.path,
-        versions=outcome.versions,
-        commit=_commit(),
-        device=outcome.device,
-        host=outcome.host,
-        finished_at=outcome.finished_at,
-    )
+@dataclass(frozen=True)
+class Origin:
+    """What all the records of one command have in common."""
 
+    model: str
+    id_version: int  # the version in the runs' ids
+    data: DataInfo
+    code: Code | None
+    code_fingerprints: Mapping[str, str]
 
-def preferred(first: Record, second: Record) -> Record:
-    """Of two records of one run: the fuller, then the earlier; of two failures, the later."""
+    @cached_property
+    def commit(self) -> str | None:
+        """The commit of the repository that holds the model: the user's, or this project's."""
+        if not self.code and not (OUR_ROOT / ".git").exists():
+            return None
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+        folder = self.code.folder if self.code else OUR_ROOT
+        try:
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        except OSError:
+            return None
+        return done.stdout.strip() or None
 
-    def rank(record: Record) -> tuple[bool, bool, float]:
-        failed, time = record.status == "failed", record.finished_at.timestamp()
-        return failed, record.curve is None, -time if failed else time
-
-    return min(first, second, key=rank)
-
-
-@cache
-def _commit() -> str | None:
-    root = Path(__file__).parents[2]
-    if not (root / ".git").exists():
-        return None
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    try:
-        described = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
-    except FileNotFoundError:
-        return None
-    return described.stdout.strip() or None
+    def record(self, run: Run[Any], outcome: Outcome, **references: str | None) -> Record:
+        result = outcome.result
+        return Record(
+            run_id=run.id,
+            model=self.model,
+            model_version=self.id_version,
+            parameters=json.dumps(public_values(run.parameters)),
+            seed=run.seed,
+            status=result.status,
+            metrics=json.dumps(result.metrics),
+            # An empty curve says that one was asked for, and that the model has none to give.
+            curve=json.dumps(result.curve or {}) if result.curve or run.wants_curve else None,
+            items=None if result.items is None else json.dumps(result.items),
+            error=result.error,
+            seconds=outcome.seconds,
+            data_name=self.data.name,
+            data_hash=self.data.hash,
+            data_kind=self.data.kind,
+            data_path=self.data.path,
+            versions=outcome.versions,
+            commit=self.commit,
+            device=outcome.device,
+            host=outcome.host,
+            finished_at=outcome.finished_at,
+            unkept=json.dumps(outcome.unkept) if outcome.unkept else None,
+            writes=json.dumps(outcome.writes) if outcome.writes else None,
+            timeout=outcome.timeout,
+            **references,
+        )

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -65,8 +65,9 @@ class S3Place(Place):
             found = client().get_object(**self._address)
             version = hashlib.sha256(f"{self} {found['ETag']}".encode()).hexdigest()[:16]
             path = user_cache_path("wordlearn-replicate") / version / PurePosixPath(self.key).name
-            with found["Body"] as body:
-                if not path.exists():
+            # Entering the body itself would give the raw stream, which checks no length.
+            with closing(found["Body"]) as body:
+                if not path.exists() or path.stat().st_size != found["ContentLength"]:
                     with whole_file(path) as file:
                         shutil.copyfileobj(body, file)
         return path

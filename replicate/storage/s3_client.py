@@ -15,11 +15,7 @@ from trainables.errors import InputError
 
 CONNECTIONS = 16
 BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
-OUTAGES = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
-)
+OUTAGES = (exceptions.ConnectionError, exceptions.HTTPClientError)
 
 
 @cache
@@ -62,6 +58,8 @@ def plain_errors(action: str, bucket: str, key: str) -> Iterator[None]:
             f"{what}: no AWS credentials found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY."
         ) from None
+    except (exceptions.IncompleteReadError, exceptions.ResponseStreamingError):
+        raise ConnectionError(f"{what}: the download was cut short.") from None
     except OUTAGES as error:
         host = urlsplit(client().meta.endpoint_url).netloc.rpartition("@")[2]
         raise ConnectionError(f"{what}: no answer from {host} ({type(error).__name__}).") from None

@@ -1,11 +1,12 @@
-"""Every finished run, in Parquet files that never change. docs/results.md has the layout."""
+"""Every finished run, in files that never change. docs/results.md has the layout."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -13,12 +14,11 @@ import pyarrow.parquet as pq
 
 from replicate.storage.locations import place
 from replicate.storage.places import Place
-from replicate.storage.record import SCHEMA, Record
+from replicate.storage.record import EPOCH, FORMAT_1_SCHEMA, SCHEMA, Record
 from trainables.errors import InputError
 from trainables.parquet import encode_table
 
-FORMAT_VERSION = 1
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+FORMAT_VERSION = 2
 PARALLEL_READS = 16  # S3 answers slowly, but many at once
 
 log = logging.getLogger(__name__)
@@ -29,15 +29,19 @@ class Store:
 
     def __init__(self, location: str) -> None:
         self.root = place(location)
+        self.id = self._read_marker()  # follows the store when it moves; empty until it is created
         self._ids_in: dict[str, list[str]] = {}  # the files read so far
-        self._check_format()
+        self._first_rows: dict[str, dict[str, Any]] = {}
+        self._documents: dict[str, Any] = {}
 
     def file(self, key: str) -> Place:
         return self.root / "_store" / key
 
     def create(self) -> None:
         """Create the store. Writing to one that exists tests access before any compute."""
-        self.file("format.json").write(json.dumps({"format_version": FORMAT_VERSION}).encode())
+        self.id = self._read_marker() or uuid.uuid4().hex
+        marker = {"format_version": FORMAT_VERSION, "id": self.id}
+        self.file("format.json").write(json.dumps(marker).encode())
 
     def record_files(self) -> list[str]:
         return self.file("runs").entries()
@@ -49,45 +53,90 @@ class Store:
             for name in (self.record_files() if files is None else files)
             if name not in self._ids_in or any(map(wanted, self._ids_in[name]))
         ]
-        records = []
-        with ThreadPoolExecutor(PARALLEL_READS) as pool:
-            for first in range(0, len(names), 4 * PARALLEL_READS):
-                some = names[first : first + 4 * PARALLEL_READS]
-                for name, content in zip(some, pool.map(self._fetch, some), strict=True):
-                    records += self._decode(name, content, wanted)
-        return records
+        fetched = self._fetch("runs", names)
+        return [
+            record for name, content in fetched for record in self._decode(name, content, wanted)
+        ]
+
+    def find(self, id_prefix: str) -> list[Record]:
+        """Read the records, oldest first, of the one run whose id begins so."""
+        records = self.read(lambda run_id: run_id.startswith(id_prefix))
+        if not records:
+            raise InputError(f"the store {self.root} has no run {id_prefix!r}.")
+        if (count := len({record.run_id for record in records})) > 1:
+            raise InputError(f"{count} run ids begin with {id_prefix!r}. Give more of it.")
+        return sorted(records, key=lambda record: record.finished_at)
+
+    def versions_of(self, model: str) -> list[tuple[int, frozenset[str]]]:
+        """List a model's versions in the files read, latest first, with their parameters' names."""
+        rows = [row for _, row in sorted(self._first_rows.items()) if row["model"] == model]
+        found = [(row["model_version"], frozenset(json.loads(row["parameters"]))) for row in rows]
+        return list(dict.fromkeys(reversed(found)))
+
+    def documents(self, folder: str) -> dict[str, Any]:
+        """Read a folder's JSON files, by name. One that is damaged is named and left out."""
+        names = self.file(folder).entries()
+        unread = [name for name in names if f"{folder}/{name}" not in self._documents]
+        for name, content in self._fetch(folder, unread):
+            try:
+                self._documents[f"{folder}/{name}"] = dict(json.loads(content))
+            except (ValueError, TypeError):
+                log.warning(f"skipping {self.file(f'{folder}/{name}')}, which is damaged.")
+                self._documents[f"{folder}/{name}"] = {}
+        return {name: self._documents[f"{folder}/{name}"] for name in names}
+
+    def read_log(self, record: Record) -> str:
+        if record.log is None:
+            return ""
+        try:
+            table = pq.read_table(pa.BufferReader(self.file(record.log).read() or b""))
+            logs: dict[str, str] = dict(zip(*table.to_pydict().values(), strict=True))
+            return logs[record.run_id]
+        except (KeyError, pa.ArrowException) as error:
+            raise InputError(f"{self.file(record.log)} is missing or damaged.") from error
 
     def run_ids_in(self, folder: str) -> set[str]:
         """List the runs that have a file in "weights" or in "checkpoints"."""
-        return {name.removesuffix(".safetensors") for name in self.file(folder).entries()}
+        names = self.file(folder).entries()
+        return {name.partition(".")[0] for name in names if name.endswith(".safetensors")}
 
-    def _fetch(self, name: str) -> bytes:
-        return b"" if name.endswith("/") else self.file(f"runs/{name}").read() or b""
+    def _fetch(self, folder: str, names: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        def fetch(name: str) -> bytes:
+            return b"" if name.endswith("/") else self.file(f"{folder}/{name}").read() or b""
+
+        with ThreadPoolExecutor(PARALLEL_READS) as pool:
+            for first in range(0, len(names), 4 * PARALLEL_READS):
+                some = names[first : first + 4 * PARALLEL_READS]
+                yield from zip(some, pool.map(fetch, some), strict=True)
 
     def _decode(self, name: str, content: bytes, wanted: Callable[[str], bool]) -> list[Record]:
         self._ids_in[name] = []
         try:
             file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-            if not file.schema_arrow.equals(SCHEMA):
+            if file.schema_arrow not in (SCHEMA, FORMAT_1_SCHEMA):
                 raise ValueError("its columns are not the store's")
-            ids = file.read(["run_id"], use_threads=False)["run_id"].to_pylist()
+            index = file.read(["run_id", "model", "model_version", "parameters"], use_threads=False)
+            ids = index["run_id"].to_pylist()
             rows = _rows(file.read(use_threads=False)) if any(map(wanted, ids)) else []
         except (OSError, ValueError, pa.ArrowException) as error:
             reason = str(error).strip().partition("\n")[0]
-            log.warning(
-                f"skipping {self.file(f'runs/{name}')}; runs in it count as not stored: {reason}"
-            )
+            file_name = self.file(f"runs/{name}")
+            log.warning(f"skipping {file_name}; runs in it count as not stored: {reason}")
             return []
         self._ids_in[name] = ids
+        if ids:  # a file is one command's, and so of one version of one model
+            self._first_rows[name] = index.slice(0, 1).to_pylist()[0]
         return [Record(**row) for row in rows if wanted(row["run_id"])]
 
-    def _check_format(self) -> None:
+    def _read_marker(self) -> str:
+        """Refuse a store that this release cannot read, and return its id."""
         marker = self.file("format.json")
         if (content := marker.read()) is None:
             self.root.entries()  # refuses a file
-            return
+            return ""
         try:
-            version = int(json.loads(content)["format_version"])
+            fields = json.loads(content)
+            version = int(fields["format_version"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{marker} is damaged: it holds no format version.") from error
         if version > FORMAT_VERSION:
@@ -95,6 +144,7 @@ class Store:
                 f"the store {self.root} has format version {version}, and this release reads up "
                 f"to {FORMAT_VERSION}. Upgrade wordlearn-replicate."
             )
+        return str(fields.get("id", ""))
 
 
 def _rows(table: pa.Table) -> list[dict[str, Any]]:
@@ -110,7 +160,11 @@ def encode_records(records: Sequence[Record]) -> tuple[str, bytes]:
     columns = {name: [getattr(record, name) for record in records] for name in SCHEMA.names}
     content = bytes(encode_table(pa.table(columns, SCHEMA)))
     digest = hashlib.sha256(content).hexdigest()[:12]
-    return f"runs/{records[0].finished_at:%Y%m%dT%H%M%S}-{digest}.parquet", content
+    return f"runs/{records[0].finished_at:%Y%m%dT%H%M%S%f}-{digest}.parquet", content
+
+
+def encode_logs(logs: dict[str, str]) -> bytes:
+    return bytes(encode_table(pa.table({"run_id": list(logs), "log": list(logs.values())})))
 
 
 def weights_key(run_id: str) -> str:

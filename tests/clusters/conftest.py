@@ -69,7 +69,8 @@ class Study:
 @pytest.fixture
 def study(replicate, saved, tmp_path_factory, monkeypatch):
     control = tmp_path_factory.mktemp("control")
-    monkeypatch.setenv("CONTROL", str(control))
+    # By way of /proc, whose files are no inputs of a run.
+    monkeypatch.setenv("CONTROL", f"/proc/self/root{control}")
     return Study(control)
 
 

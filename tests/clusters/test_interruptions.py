@@ -1,10 +1,13 @@
 """Ctrl-C, SIGTERM and SIGKILL, on the real command line."""
 
+import re
 import signal
 from pathlib import Path
 
 import pandas as pd
 
+from replicate.engine.client import Engine
+from tests.lab import write
 from tests.processes import start_grid, stored_ids, wait_until
 
 STUDY = ["theta_lambda", "--seeds", 12, "--set", "theta=0.7,0.8", "--set", "lambda=0.2,0.5"]
@@ -42,3 +45,51 @@ def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate
             for store in ("results", "undisturbed")
         )
         pd.testing.assert_frame_equal(resumed, undisturbed)
+
+
+HANGING = """
+import os, time
+def train(seed, how):
+    open(f"/proc/self/root{os.environ['STARTS']}", "a").write(f"{how}\\n")
+    time.sleep(1e6 if how == "hang" else 0.01)
+    return {"score": seed}
+"""
+
+
+def test_a_hanging_run_is_named_and_goes_last_after_a_hangup_or_a_closed_output(
+    replicate, monkeypatch
+):
+    monkeypatch.setenv("STARTS", str(starts := Path("starts").absolute()))
+    write(HANGING, 'seeds = 3\n[grid]\nhow = ["well", "hang"]')
+    with start_grid("lab/mine.toml", "--cpus", 1) as driver:
+        while "(how=hang seed=0) has taken" not in (line := driver.process.stdout.readline()):
+            assert line
+        driver.watch()
+        driver.process.send_signal(signal.SIGHUP)
+        status, printed = driver.finish()
+        assert not driver.left_behind()
+    assert (status, "how=hang seed=0" in printed, "1 of 6 runs stored" in printed) == (130, 1, 1)
+    assert "(how=hang seed=0) has taken" in replicate("status")[1]
+
+    with start_grid("lab/mine.toml", "--cpus", 1) as driver:
+        driver.wait_until(lambda: starts.read_text().count("hang") == 2)
+        driver.process.stdout.close()
+        driver.wait_until(lambda: driver.process.poll() is not None)
+        assert (driver.process.returncode, driver.left_behind()) == (130, [])
+    assert starts.read_text().split() == ["well", "hang", "well", "well", "hang"]
+    assert len(pd.read_parquet("results/mine/runs.parquet")) == 3
+
+
+def test_a_start_that_times_out_is_tried_again_and_its_log_is_kept(replicate, saved, monkeypatch):
+    start = Engine._start
+    limits = iter([0, 180])
+
+    def start_with_next_limit(engine):
+        monkeypatch.setattr("replicate.engine.client.SECONDS_TO_START", next(limits))
+        start(engine)
+
+    monkeypatch.setattr(Engine, "_start", start_with_next_limit)
+    Path("toy.toml").write_text('model = "toy"')
+    status, printed = replicate("run", "toy.toml")
+    kept = re.search(r"is tried again. Its logs are kept in (.*)\.", printed)[1]
+    assert (status, Path(kept, "engine.log").exists()) == (0, True)

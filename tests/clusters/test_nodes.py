@@ -1,5 +1,7 @@
 """A Ray of several nodes that come, go, and differ."""
 
+import os
+import random
 import shutil
 from functools import partial
 from pathlib import Path
@@ -7,10 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
+import replicate as api
 import trainables
 from tests import needs
 from tests.clusters.servers import RayCluster
-from tests.processes import quiet_ray_environment, start_grid
+from tests.lab import write
+from tests.processes import quiet_ray_environment, start_grid, wait_until
 
 AUTOSCALING = """
 provider: {type: local}
@@ -61,7 +65,7 @@ def test_a_request_that_can_never_be_met_says_what_the_cluster_has(replicate, cl
 
 def test_nodes_without_a_shared_disk_die_mid_trial_and_join_late(study, cluster, tmp_path):
     needs.namespaces()
-    variables = {"hidden": tmp_path, "CONTROL": str(study.control)}
+    variables = {"hidden": tmp_path, "CONTROL": os.environ["CONTROL"]}
     first = cluster.add_node(NODE="first", **variables)
     study.open_below(2)
     with start_grid("own.toml", "--address", cluster.address, keep_ray_variables=True) as driver:
@@ -72,8 +76,7 @@ def test_nodes_without_a_shared_disk_die_mid_trial_and_join_late(study, cluster,
         status, printed = driver.finish()
     assert status == 0, printed
     study.assert_whole("results")
-    # Only the killed worker has left its copy of the data.
-    assert not list(Path(cluster.environment["TMPDIR"]).glob("wordlearn-*/*/data.txt"))[1:]
+    wait_until(lambda: not list(Path(cluster.environment["TMPDIR"]).glob("wordlearn-*")), 10)
     assert [node for *_, node in study.started()] == ["first"] * 5 + ["late"] * 12
 
 
@@ -104,3 +107,49 @@ def test_a_node_with_other_data_is_refused(replicate, study, cluster):
     status, printed = replicate("run", "own.toml", "--address", cluster.address)
     assert (status, study.stored("results")) == (2, [])
     assert "is refused: this project's code is" in printed
+
+
+ON_NODES = """
+import ctypes, os, random, time
+OFFSET = int(open({local!r}).read())
+
+def train(seed, how):
+    print("on", os.environ["RAY_TEST_NODE"])
+    resumed = os.path.exists("last.txt")
+    open("last.txt", "w").write(str(seed))
+    time.sleep(99 if how == "hang" else 0.5)
+    if how == "segfault":
+        ctypes.string_at(0)
+    return {{"score": random.random() + resumed + OFFSET + int(open({shared!r}).read())}}
+"""
+
+
+def test_two_nodes_isolate_runs_keep_their_output_and_say_what_cannot_be_checked(
+    replicate, saved, cluster, tmp_path_factory
+):
+    needs.namespaces()
+    disk, shared = tmp_path_factory.mktemp("disk"), tmp_path_factory.mktemp("shared") / "n.txt"
+    shared.write_text("10")
+    (disk / "n.txt").write_text("1")  # for the driver's look at the model
+    for name in "ab":
+        node = cluster.add_node(hidden=disk, RAY_TEST_NODE=name)
+        Path(f"/proc/{node.pid}/root{disk}/n.txt").write_text("100")
+    write(
+        ON_NODES.format(local=str(disk / "n.txt"), shared=str(shared)),
+        'seeds = 4\ntimeout = 2\n[grid]\nhow = ["well", "segfault", "hang"]',
+    )
+    command = ["run", "lab/mine.toml", "--address", cluster.address]
+
+    status, printed = replicate(*command)
+
+    runs = api.load("results/mine").runs
+    well = runs[runs.how == "well"]
+    assert (status, printed.count("cannot be checked")) == (1, 1)
+    assert well.score.tolist() == [random.Random(seed).random() + 110 for seed in range(4)]
+    assert [Path(folder, "last.txt").read_text() for folder in well.run_folder] == list("0123")
+    assert runs[runs.how == "segfault"].error.str.contains("SIGSEGV at .*line 11").all()
+    assert runs[runs.how == "hang"].error.str.contains("timeout of 2 s").all()
+    assert {replicate("logs", run_id)[1][:4] for run_id in runs.run_id} == {"on a", "on b"}
+    assert "4 stored" in replicate(*command, "--dry-run")[1]
+    shared.write_text("20")
+    assert f"{shared} has changed" in replicate(*command, "--dry-run")[1]

@@ -1,9 +1,11 @@
 """Stores and data on a real S3 server, and stores that fail."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +18,7 @@ from tests import needs
 from tests.clusters.conftest import N_RUNS
 from tests.clusters.servers import BUCKET, KEYS, READER, free_ports
 from tests.corpora import make_corpus
+from tests.lab import run, write
 from tests.processes import start_grid, wait_until
 from trainables.nmf.data.corpus_file import write_corpus
 
@@ -230,3 +233,40 @@ def test_a_full_disk_loses_nothing(replicate, study, no_ray):
             assert len(no_ray) == N_RUNS
         finally:
             mount.kill()
+
+
+def test_logs_files_and_code_are_kept_on_s3(replicate, s3, no_ray, saved):
+    write(
+        "def train(seed):\n    print('hello')\n    open('é.pt', 'w').close()\n    return {'x': 1}"
+    )
+    (row,) = run(store="s3://lab/kept").runs.itertuples()
+    shutil.rmtree("lab")
+    assert s3.read(f"{row.run_folder}/é.pt".removeprefix("s3://lab/")) == b""
+    assert replicate("logs", row.run_id, "--store", "s3://lab/kept")[1].startswith("hello\n")
+    assert replicate("rerun", row.run_id, "--store", "s3://lab/kept")[0] == 0
+
+
+def test_a_download_that_is_cut_short_is_an_error_and_is_not_cached(
+    replicate, s3, no_ray, saved, monkeypatch
+):
+    sent = iter([500, 1000, 1000])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "1000")
+            self.send_header("ETag", '"one"')
+            self.end_headers()
+            self.wfile.write(b"x" * next(sent))
+
+    write("def train(seed, data): return {'size': data.stat().st_size}", 'data = "s3://lab/d.bin"')
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        status, printed = replicate("run", "lab/mine.toml")
+        assert (status, no_ray, "cut short" in printed) == (1, [], True)
+        assert run().runs["size"].item() == 1000
+        (cached,) = Path(os.environ["XDG_CACHE_HOME"]).rglob("d.bin")
+        cached.write_bytes(b"half")  # as an earlier release could leave it
+        assert run().runs["size"].item() == 1000
+        server.shutdown()

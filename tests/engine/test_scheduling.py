@@ -173,7 +173,7 @@ def test_a_stack_too_large_is_halved_and_memory_is_freed_after_each(monkeypatch)
     assert [result.metrics["score"] for result in results] == list(range(6))
     assert model.stacks == [6, 3, 1, 2, 3, 1, 2]
     assert len(releases) == 7
-    assert events[0] == Notice("A stack of 6 runs ran out of GPU memory: halving it.")
+    assert Notice("A stack of 6 runs ran out of GPU memory: halving it.") in events
 
 
 def test_a_run_too_large_alone_says_what_to_change():

@@ -1,10 +1,9 @@
-"""What the service relies on, asked of both shipped models and of a user's function."""
+"""What the service relies on, asked of both shipped models."""
 
 import json
 import math
 import pickle
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -15,23 +14,15 @@ from tests.corpora import make_corpus
 from trainables.contract import RESERVED, Context
 from trainables.nmf.data.corpus_file import write_corpus
 
-FUNCTION = """
-import random
-def train(seed, size=1):
-    for _ in range(3):
-        yield {"score": size * random.random()}  # it forgets its seed
-"""
 STUDIES = {
     "nmf": 'data = "speech.parquet"\n[fixed]\nrank = 4\nlambda = 0.4\n[grid]\ntheta = [0, 0.9]',
     "curiosity": "[fixed]\nepochs = 2\nhidden = 8\nembedding = 8\n[grid]\nlr = [0.01, 0.1]",
-    "own.py:train": "[grid]\nsize = [1, 2]",
 }
 
 
 @pytest.fixture(scope="module", params=STUDIES)
 def plan(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
-    Path(folder, "own.py").write_text(FUNCTION)
     write_corpus(folder / "speech.parquet", make_corpus(train=20, sizes=(9, 7, 5)))
     study = folder / "study.toml"
     study.write_text(f'model = "{request.param}"\n{STUDIES[request.param]}')

@@ -51,7 +51,8 @@ def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray
     assert "Best: 0.01" in printed
     assert "diverged)" in printed
     assert "replicate prepare scenes" in printed
-    assert "nan" not in printed.lower()
+    assert "diverged: train_loss is nan at epoch 1" in printed
+    assert "nan" not in printed.partition("Report:")[0].lower()
     cell = f"{runs.production.mean():.4f} ({runs.production.std():.4f})".replace("0.", ".")
     for text in (
         printed,
@@ -81,6 +82,7 @@ def test_a_search_that_lacks_a_rate_names_no_winner(replicate, no_ray, saved):
     for path in Path("results/_store/runs").iterdir():
         if no_ray[-1].id in set(pd.read_parquet(path).run_id):
             path.unlink()
+    (FOLDER / "runs.parquet").unlink()
     status, printed = replicate("report")
     assert status == 1
     assert "Best:" not in printed

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from replicate.engine.hardware import available_cores
-from replicate.options import parse_assignments
-from replicate.planning.plan import Plan, canonical_study, expand_conditions
+from replicate.options import RunOptions
+from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_ids
 from replicate.planning.registry import find_model
 from replicate.planning.study import Study, find_study, override, read_study
 from tests.samples import FORMAT_1
@@ -23,11 +23,11 @@ DATA = DataInfo("abc", "synthetic speech", None)
 def plan_of(study, data=DATA):
     model = find_model(study.model)
     study = canonical_study(study, model)
-    return Plan(study, model, data, expand_conditions(study, model))
+    return Plan(study, model, data, expand_conditions(study, model), None, "", first_ids(model))
 
 
 def ids(*assignments, data=DATA, **content):
-    study = override(Study(model="nmf", **content), None, parse_assignments(assignments))
+    study = override(Study(model="nmf", **content), RunOptions(set=list(assignments)))
     return [run.id for run in plan_of(study, data).runs]
 
 
@@ -80,6 +80,8 @@ def test_the_shipped_grid_runs_seed_by_seed_with_four_curves():
         (["lr_search", "--set", "selection=curious"], "'novelty' or 'curiosity'; got 'curious'"),
         (["lr_search", "--set", "lr=0"], "lr should be greater than 0"),
         (["lr_search", "--data", "."], "replicate prepare scenes"),
+        (["theta_lambda", "--timeout", "0"], "timeout"),
+        (["theta_lambda", "--recompute", "--accept-changes"], "contradict each other"),
         (["theta_lambda", "--colour"], "--colour"),
     ],
 )

@@ -165,3 +165,36 @@ def test_a_search_repeats_itself_on_two_real_workers(request):
     on_ray = api.run("hill.toml", cpus=2)
     request.getfixturevalue("no_ray")
     pd.testing.assert_frame_equal(on_ray.candidates, api.run("hill.toml", store="one").candidates)
+
+
+def test_a_candidate_that_times_out_loses_and_is_not_tried_again(replicate, no_ray):
+    Path("hill.py").write_text(
+        "import time\ndef train(seed, depth):\n    time.sleep(99 * (depth == 2))\n"
+        "    return {'score': depth}"
+    )
+    text = STUDY.partition("rate =")[0].replace("22", "4").replace("seeds = 2", "seeds = 1")
+    Path("hill.toml").write_text(f"timeout = 0.5\n{text}depth = {{ choice = [1, 2] }}")
+    found, computed = api.run("hill.toml"), len(no_ray)
+    assert (found.is_complete, set(found.runs.depth)) == (True, {1})
+    assert set(found.candidates.query("depth == 2").candidate_state) == {"timed out"}
+    assert replicate("run", "hill.toml")[0] == replicate("status")[0] == 0
+    assert len(no_ray) == computed
+
+
+def test_a_search_whose_input_has_changed_takes_the_course_of_a_new_one(no_ray, monkeypatch):
+    Path("hill.py").write_text("import os\n" + MODEL.replace("+ side", "+ int(os.environ['SIDE'])"))
+    Path("hill.toml").write_text(STUDY.replace("22", "14").replace("seeds = 2", "seeds = 1"))
+    for side in ("1", "-2"):
+        monkeypatch.setenv("SIDE", side)
+        again = api.run("hill.toml")
+    pd.testing.assert_frame_equal(again.candidates, api.run("hill.toml", store="new").candidates)
+
+
+def test_a_damaged_file_of_proposals_is_named_and_made_again(replicate, no_ray):
+    Path("hill.toml").write_text(STUDY.replace("22", "4"))
+    before = api.run("hill.toml").candidates
+    (file,) = Path("results/_store/searches").glob("*/*.json")
+    file.write_text('[{"rate": 0.')
+    status, printed = replicate("run", "hill.toml")
+    assert (status, f"{file} is damaged" in printed) == (0, True)
+    pd.testing.assert_frame_equal(api.load("results/hill").candidates, before)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import replicate as api
 from tests.samples import FORMAT_1
 
 
@@ -24,3 +25,43 @@ def test_format_1_opens_and_its_runs_are_reused(
     assert (status, no_ray) == (0, [])
     assert pd.read_parquet("store/old/runs.parquet").host.tolist() == ["laptop"]
     assert pd.read_parquet("store/old/curves.parquet").step.tolist() == steps
+
+
+@pytest.fixture
+def lab(replicate, no_ray, saved, monkeypatch):
+    """Three studies of format 1: a grid and a search of an own model, and a search of the agent."""
+    shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
+    monkeypatch.chdir("lab")
+
+
+@pytest.mark.parametrize("name", ["grid", "search", "agent"])
+def test_a_folder_of_format_1_opens_whole_with_its_store_and_without(lab, replicate, name):
+    before = api.load(f"results/{name}")
+    shutil.copytree(f"results/{name}", f"alone/{name}")
+    assert replicate("report", name, "--store", "alone")[0] == 0
+    status, printed = replicate("report", name)
+
+    assert (status, "runs stored" in printed) == (0, True)
+    for after in (api.load(f"results/{name}"), api.load(f"alone/{name}")):
+        for table in ("runs", "curves", "candidates", "search_runs"):
+            old = getattr(before, table).drop(columns="caveat", errors="ignore")
+            pd.testing.assert_frame_equal(
+                getattr(after, table)[old.columns], old, check_dtype=False
+            )
+        assert len(after.verdicts) == len(before.verdicts)
+
+
+def test_a_shipped_models_search_of_format_1_is_reused(lab, no_ray, monkeypatch):
+    monkeypatch.setattr("replicate.search.sampler.propose", None)
+    before = api.load("results/agent").candidates
+    pd.testing.assert_frame_equal(api.run("agent.toml").candidates, before)
+    assert no_ray == []
+
+
+def test_an_own_models_runs_of_format_1_count_as_changed(lab, replicate, no_ray):
+    """Those at 1.0 got an integer then, and so are other runs now."""
+    printed = replicate("run", "grid.toml", "--dry-run")[1]
+    assert "no record of what they read" in printed
+    assert "6 to do" in printed
+    assert api.run("grid.toml", accept_changes=True).runs.host[::2].tolist() == ["laptop"] * 3
+    assert [run.parameters["rate"] for run in no_ray] == [1.0] * 3

@@ -18,6 +18,7 @@ from trainables.curiosity.history import METRICS, SCORES
 from trainables.curiosity.parameters import CuriosityParameters
 from trainables.curiosity.protocol import OBJECTS_PER_TEST_PASS, weight_shapes
 from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
+from trainables.released import current_version
 
 KINDS = {
     "generated": "generated scenes",
@@ -31,7 +32,7 @@ SECONDS_PER_WEIGHT_AND_SCENE = 1.5e-10
 
 class CuriosityModel(Model[CuriosityParameters, Scenes]):
     name = "curiosity"
-    version = 1
+    version = current_version("curiosity")
     libraries = ("numpy", "numba", "torch")
     prefers_gpu = True
     has_weights = True

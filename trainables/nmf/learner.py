@@ -21,6 +21,8 @@ _features = lru_cache(maxsize=1)(hac_features)
 
 
 class Learner:
+    """One run's weights, on a core."""
+
     def __init__(self, parameters: NmfParameters, corpus: Corpus, seed: int) -> None:
         features = _features(corpus, parameters.lags)
         self.counts = features.counts
@@ -37,11 +39,21 @@ class Learner:
         )
 
     def present(self, utterances: Indices, labels: Indices, theta: float) -> Indices:
+        """Learn from these utterances in turn, and return the keyword learned for each."""
+        # The kernel checks no bounds.
+        utterances = _checked(utterances, len(self.counts.starts) - 1, "utterance")
+        labels = _checked(labels, len(self.memory.keywords), "label")
+        if len(labels) != len(utterances):
+            raise ValueError(f"{len(utterances)} utterances came with {len(labels)} labels")
+        if (oldest := self.memory.clock[0] + len(utterances)) >= len(self.rule.decay):
+            ages = np.arange(2 * oldest, dtype=np.float64)
+            self.rule = self.rule._replace(decay=self.rule.gamma**ages)
         return kernel.present(
             self.memory, self.rule, self.scratch, self.counts, utterances, labels, float(theta)
         )
 
     def activations(self, utterances: Indices) -> Doubles:
+        utterances = _checked(utterances, len(self.counts.starts) - 1, "utterance")
         return kernel.activations(self.memory, self.rule, self.scratch, self.counts, utterances)
 
 
@@ -83,6 +95,13 @@ def _train_one(run: Run[NmfParameters], corpus: Corpus, start: _CleanStart) -> R
         learned.append(learner.present(stimuli, labels, run.parameters.theta))
         tests.append(learner.activations(corpus.test))
     return score(run, corpus, lesson, np.concatenate(learned), np.array(tests))
+
+
+def _checked(indices: Indices, count: int, what: str) -> Indices:
+    array = np.asarray(indices)
+    if len(array) and not 0 <= array.min() <= array.max() < count:
+        raise IndexError(f"each {what} must be an index from 0 to {count - 1}")
+    return array
 
 
 def _scratch(features: Features, width: int) -> Scratch:

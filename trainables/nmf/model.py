@@ -18,6 +18,7 @@ from trainables.errors import InputError
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
 from trainables.nmf.protocol import ITEMS_PER_TEST_PASS, phase_sizes
+from trainables.released import current_version
 
 # One update of h, per frame of speech and column of W.
 SECONDS_PER_UPDATE = 5e-10
@@ -25,7 +26,7 @@ SECONDS_PER_UPDATE = 5e-10
 
 class NmfModel(Model[NmfParameters, Corpus]):
     name = "nmf"
-    version = 1
+    version = current_version("nmf")
     libraries = ("numpy", "numba")
     parameters = NmfParameters
     metrics = (

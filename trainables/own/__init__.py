@@ -1,1 +1,1 @@
-"""A user's own model: its code, its signature, and its entry in the model contract."""
+"""A user's own model: its code, its signature, and the record of what it reads."""

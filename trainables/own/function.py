@@ -1,83 +1,64 @@
 """A plain function, `train(seed, **parameters)`, as a model."""
 
-import atexit
-import hashlib
+import errno
 import inspect
 import math
-import random
-import shutil
-import sys
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import chdir
-from dataclasses import dataclass
-from functools import cached_property
+from importlib import import_module
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-from trainables.contract import RESERVED, Context, DataInfo, Model, Parameter, Result, Run, Value
+from trainables.contract import (
+    RESERVED,
+    Context,
+    DataInfo,
+    Model,
+    Parameter,
+    Result,
+    Run,
+    Value,
+    as_columns,
+    check_metric_names,
+)
 from trainables.errors import InputError
-from trainables.own.code import LEFT_BEHIND, Code
+from trainables.own.fingerprints import hash_file
 from trainables.own.signature import KINDS, Signature, public_name
 
 Values = dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
-class DataFile:
-    name: str
-    content: NDArray[np.uint8]  # an array, so that a node's workers share one copy in memory
+class FunctionModel(Model[Values, Path | None]):
+    """The model contract around a user's function, whose data is the path of a file."""
 
-    @cached_property
-    def path(self) -> Path:
-        folder = Path(tempfile.mkdtemp(prefix="data-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        self.content.tofile(folder / self.name)
-        (folder / self.name).chmod(0o400)  # later runs read it too
-        return folder / self.name
-
-
-class FunctionModel(Model[Values, DataFile | None]):
     def __init__(
-        self,
-        name: str,
-        version: int,
-        signature: Signature,
-        named_by_study: Collection[str],
-        code: Code | None,
+        self, name: str, version: int, signature: Signature, named_by_study: Collection[str]
     ) -> None:
-        """Without `code` it can only name and tabulate stored runs."""
         self.name, self.version, self.metrics = name, version, signature.metrics
-        self._signature, self._code = signature, code
-        self._python_names = {public_name(own): own for own in signature.arguments}
+        self._signature = signature
+        self._python_names = {public_name(argument): argument for argument in signature.arguments}
         self._listed = {
-            public_name(own): Parameter(
+            public_name(key): Parameter(
                 Literal[tuple(item.choices)] if item.choices else KINDS.get(item.kind or ""),
                 item.is_required,
                 default=item.default,
                 constraints=item.bounds or {},
             )
-            for own, item in signature.arguments.items()
+            for key, item in signature.arguments.items()
         }
         if signature.takes_any:
-            others = [own for own in named_by_study if own not in (*self._listed, "data")]
+            others = [key for key in named_by_study if key not in (*self._listed, "data")]
             self._listed |= dict.fromkeys(others, Parameter(None))
-        for metric in self.metrics or ():
-            self._check_metric_name(metric)
 
     def list_parameters(self) -> Mapping[str, Parameter]:
         return self._listed
 
     def make_parameters(self, values: Mapping[str, Value]) -> Values:
         # A default needs no column if it would take a reserved one: it is part of the code.
-        defaults = {name: own.default for name, own in self._listed.items() if name not in RESERVED}
-        return {name: own for name, own in {**defaults, **values}.items() if own is not None}
+        defaults = {key: item.default for key, item in self._listed.items() if key not in RESERVED}
+        return {key: value for key, value in {**defaults, **values}.items() if value is not None}
 
-    def load_data(self, path: Path | None) -> tuple[DataFile | None, DataInfo]:
+    def load_data(self, path: Path | None) -> tuple[Path | None, DataInfo]:
         if path is None:
             if self._signature.data == "required":
                 raise InputError(f"{self.name} takes data: set `data` in the study, or use --data.")
@@ -86,62 +67,57 @@ class FunctionModel(Model[Values, DataFile | None]):
             raise InputError(f"{self.name} has no argument named data, so it cannot get {path}.")
         if not path.is_file():
             raise InputError(f"the data {path} is {'a folder' if path.exists() else 'missing'}.")
-        content = np.fromfile(path, np.uint8)
-        digest = hashlib.sha256(content.data).hexdigest()[:16]
-        return DataFile(path.name, content), DataInfo(digest, "a data file", str(path.absolute()))
+        return path, DataInfo(hash_file(str(path))[:16], "a data file", str(path.absolute()))
 
     def train(
-        self, runs: Sequence[Run[Values]], data: DataFile | None, context: Context
+        self, runs: Sequence[Run[Values]], data: Path | None, context: Context
     ) -> Iterator[Result]:
-        assert self._code
-        with chdir(self._code.install()):
-            function = self._code.load()
+        module, _, attribute = self.name.rpartition(":")
+        function = getattr(import_module(module.removesuffix(".py")), attribute)
         for run in runs:
-            arguments = {
-                self._python_names.get(key, key): own for key, own in run.parameters.items()
-            }
+            given = run.parameters.items()
+            arguments = {self._python_names.get(key, key): value for key, value in given}
             if data:
-                arguments["data"] = data.path
-            _seed_global_generators(run.seed)
+                arguments["data"] = data
+            rows: list[Values] = []
             try:
-                with chdir(self._code.install()):
-                    result = self._collect(function(seed=run.seed, **arguments), run.wants_curve)
-            except (FileNotFoundError, ModuleNotFoundError) as error:
-                raise type(error)(f"{error}. {LEFT_BEHIND}") from error
-            except (OverflowError, FloatingPointError) as error:  # Python's word for infinity
+                returned = function(seed=run.seed, **arguments)
+                if inspect.isgenerator(returned):
+                    result = self._follow(returned, rows, run, context)
+                else:
+                    result = Result(metrics=_without_step(self._numbers(returned, run)))
+            except (OverflowError, FloatingPointError) as error:
+                if not _is_float_overflow(error):
+                    raise
                 result = Result("diverged", error=f"{type(error).__name__}: {error}")
-            self._code.refuse_unhashed_imports()
-            yield result
+            curve = as_columns(rows) if run.wants_curve else None
+            yield Result(result.status, result.metrics, curve, error=result.error)
 
-    def _collect(self, returned: Any, wants_curve: bool) -> Result:
-        is_stepwise = inspect.isgenerator(returned)
-        rows: list[Values] = []
+    def _follow(
+        self, generator: Any, rows: list[Values], run: Run[Values], context: Context
+    ) -> Result:
+        """Take a generator's steps into `rows`. A metric that has never been finite is missing."""
         final: Values = {}
-        error = None
-        for step, given in enumerate(_steps(returned) if is_stepwise else [returned], start=1):
-            row = {"step": step} | self._numbers(given)
-            if broken := [name for name, value in row.items() if not math.isfinite(value)]:
-                error = f"{broken[0]} is {row[broken[0]]}" + f" at step {row['step']}" * is_stepwise
-                break
-            if rows and row["step"] <= rows[-1]["step"]:
-                raise ValueError(f"step must grow, and {row['step']} follows {rows[-1]['step']}")
-            rows.append(row)
+        for number, given in enumerate(_steps(generator), start=1):
+            row = {"step": number} | self._numbers(given, run)
+            if not row["step"] > final.get("step", -math.inf):
+                raise ValueError(f"step must grow, and {row['step']} follows {final.get('step')}")
+            for name, value in row.items():
+                if not math.isfinite(value) and math.isfinite(final.get(name, math.nan)):
+                    return Result("diverged", error=f"{name} is {value} at step {row['step']}")
             final |= row
-        if not rows and not error:
+            rows.append({name: value for name, value in row.items() if math.isfinite(value)})
+            context.report_step(run, rows[-1])
+        if not rows:
             raise ValueError(f"{self.name} yielded nothing")
-        curve = {name: [row.get(name) for row in rows] for name in final}
-        kept = curve if is_stepwise and wants_curve else None
-        if error:
-            return Result("diverged", curve=kept, error=error)
-        del final["step"]
-        return Result(metrics=final, curve=kept)
+        return Result(metrics=_without_step(final))
 
-    def _numbers(self, given: Any) -> dict[str, Any]:
+    def _numbers(self, given: Any, run: Run[Values]) -> Values:
         if not isinstance(given, Mapping) or not given:
             raise TypeError(f"{self.name} must give a dict of numbers; got {given!r:.80}")
+        check_metric_names(self.name, given, run.parameters)
         numbers = {}
         for name, value in given.items():
-            self._check_metric_name(name)
             is_scalar_array = getattr(value, "shape", None) in ((), (1,))
             number = value.item() if is_scalar_array else value
             if not isinstance(number, Real):
@@ -150,23 +126,19 @@ class FunctionModel(Model[Values, DataFile | None]):
             numbers[name] = int(real) if name == "step" and real.is_integer() else real
         return numbers
 
-    def _check_metric_name(self, name: Any) -> None:
-        if not isinstance(name, str) or name in self._listed or name in RESERVED - {"step"}:
-            raise InputError(
-                f"{self.name} cannot call a metric {name!r}: the results have such a column "
-                f"already. Rename it, for example to 'final_{name}'."
-            )
-
 
 def _steps(generator: Any) -> Iterator[Any]:
-    """What a generator yields, and then what it returns, if anything."""
+    """Yield what a generator yields, and then what it returns, if anything."""
     if (last := (yield from generator)) is not None:
         yield last
 
 
-def _seed_global_generators(seed: int) -> None:
-    """So that a function that forgets its seed still does not depend on its pack."""
-    random.seed(seed)
-    np.random.seed(seed)
-    if "torch" in sys.modules:
-        sys.modules["torch"].manual_seed(seed)
+def _without_step(row: Values) -> Values:
+    return {name: value for name, value in row.items() if name != "step"}
+
+
+def _is_float_overflow(error: ArithmeticError) -> bool:
+    """Tell Python's word for infinity from an integer that does not fit, which is a bug."""
+    if isinstance(error, FloatingPointError) or error.args[:1] == (errno.ERANGE,):
+        return True
+    return any(sign in str(error) for sign in ("math range error", "float infinity", "fsum"))

@@ -1,58 +1,86 @@
 """Imports a user's model as a worker would, in a process that takes its side effects along."""
 
 import inspect
+import os
 import pickle
+import subprocess
 import sys
+import tempfile
 import traceback
-from contextlib import chdir
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
 
 from trainables.contract import Model
 from trainables.errors import InputError, unknown_name
-from trainables.own.code import LEFT_BEHIND, Code, collect
+from trainables.own.code import Code
+from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
+from trainables.own.locations import import_path
 from trainables.own.signature import Signature, read_signature
 
+Answer = tuple[Code, Signature | None]  # a class with the fuller contract has no signature
 
-def probe(
-    reference: str, folder: Path, module_name: str, attribute: str, included: list[str]
-) -> tuple[Code, Signature | None]:
-    """There is no signature for a class with the fuller contract."""
-    code = collect(folder, module_name, attribute, included)
-    copy = code.install()
-    try:
-        with chdir(copy):
-            module = import_module(module_name)
-    except (Exception, SystemExit) as error:
-        frames = [own for own in traceback.extract_tb(error.__traceback__) if str(copy) in own[0]]
-        where = (
-            f" ({Path(frames[-1][0]).relative_to(copy)}, line {frames[-1][1]})" if frames else ""
+
+def probe(name: str, code: Code | Callable[[], Code]) -> Answer:
+    """Ask a new process for the model's signature, and have it collect the code if need be."""
+    with tempfile.TemporaryDirectory() as temporary:
+        answer_file = Path(temporary, "answer")
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, answer_file],
+            input=pickle.dumps((name, code)),
+            env=os.environ | {"PYTHONPATH": import_path()},
+            cwd=temporary,
+            capture_output=True,
+            check=False,
         )
-        is_missing = frames and isinstance(error, FileNotFoundError | ModuleNotFoundError)
-        raise InputError(
-            f"cannot import {reference}{where}: {type(error).__name__}: {error}."
-            + (f" {LEFT_BEHIND}" if is_missing else "")
-        ) from None
-    code.refuse_unhashed_imports()
-    found = getattr(module, attribute, None)
+        if not answer_file.exists():
+            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InputError(f"importing {name} ended its process: {last_words}")
+        answer: Answer | InputError = pickle.loads(answer_file.read_bytes())
+    if isinstance(answer, InputError):
+        raise answer
+    return answer
+
+
+def _examine(name: str, given: Code | Callable[[], Code]) -> Answer:
+    code = given if isinstance(given, Code) else given()
+    copy = CodeCopy(code, Path.cwd())
+    copy.write()
+    try:
+        module = copy.enter()
+    except (Exception, SystemExit) as error:
+        raise InputError(copy.in_users_terms(_explain(error, name, copy))) from None
+    found = getattr(module, code.attribute, None)
     if not callable(found):
         defined = [
-            name
-            for name, own in vars(module).items()
-            if callable(own) and getattr(own, "__module__", None) == module_name
+            key
+            for key, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", None) == code.module
         ]
-        raise unknown_name(f"function in {reference.rpartition(':')[0]}", attribute, defined)
+        raise unknown_name(f"function in {name.rpartition(':')[0]}", code.attribute, defined)
     if not (inspect.isclass(found) and issubclass(found, Model)):
-        return code, read_signature(found, reference)
+        return code, read_signature(found, name)
     if missing := sorted(found.__abstractmethods__ | ({"parameters"} - set(dir(found)))):
-        raise InputError(f"{reference} lacks {' and '.join(missing)}.")
+        raise InputError(f"{name} lacks {' and '.join(missing)}.")
     return code, None
 
 
+def _explain(error: BaseException, name: str, copy: CodeCopy) -> str:
+    cause, frames = f"{type(error).__name__}: {error}.", traceback.extract_tb(error.__traceback__)
+    users = [frame for frame in frames if Path(frame.filename).is_relative_to(copy.folder)]
+    if not users:
+        return f"cannot import {name}: {cause}"
+    if isinstance(error, FileNotFoundError | ModuleNotFoundError):
+        cause += f" {LEFT_BEHIND}"
+    file = Path(users[-1].filename).relative_to(copy.folder)
+    return f"cannot import {name} ({file}, line {users[-1].lineno}): {cause}"
+
+
 if __name__ == "__main__":
-    answer: object
+    destination = Path(sys.argv[1])
+    reply: Answer | InputError
     try:
-        answer = probe(*pickle.load(sys.stdin.buffer))
+        reply = _examine(*pickle.load(sys.stdin.buffer))
     except InputError as refusal:
-        answer = refusal
-    Path(sys.argv[1]).write_bytes(pickle.dumps(answer))
+        reply = refusal
+    destination.write_bytes(pickle.dumps(reply))
+    os._exit(0)  # the model may have started threads that never end

@@ -17,6 +17,8 @@ BOUNDS = ("gt", "ge", "lt", "le")
 
 @dataclass(frozen=True)
 class Argument:
+    """One parameter of a user's function."""
+
     kind: str | None = None  # one of KINDS
     is_required: bool = False
     default: bool | int | float | str | None = None  # None also for what no study can spell
@@ -26,6 +28,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Signature:
+    """A user's function, as far as planning needs it."""
+
     arguments: dict[str, Argument]  # but for seed and data
     takes_any: bool
     data: Literal["none", "optional", "required"]
@@ -42,17 +46,17 @@ def public_name(argument: str) -> str:
 def read_signature(function: Callable[..., Any], name: str) -> Signature:
     found = dict(inspect.signature(function).parameters)
     named = {
-        key: own
-        for key, own in found.items()
-        if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)
+        key: item
+        for key, item in found.items()
+        if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY)
     }
     if named.pop("seed", None) is None:
         raise InputError(f"{name} must take an argument named seed: train(seed, **parameters).")
     data = named.pop("data", None)
     scope = getattr(function, "__globals__", {})
     return Signature(
-        {key: _argument(own, scope) for key, own in named.items()},
-        any(own.kind == own.VAR_KEYWORD for own in found.values()),
+        {key: _argument(item, scope) for key, item in named.items()},
+        any(item.kind == item.VAR_KEYWORD for item in found.values()),
         "none" if data is None else "required" if data.default is data.empty else "optional",
         _literal_metrics(function),
     )
@@ -65,7 +69,7 @@ def _argument(parameter: inspect.Parameter, scope: dict[str, Any]) -> Argument:
             annotation = eval(annotation, scope)
         except NameError:  # imported for type checkers only
             annotation = None
-    options = [own for own in get_args(annotation) if own is not NoneType]
+    options = [option for option in get_args(annotation) if option is not NoneType]
     if get_origin(annotation) in (Union, UnionType) and len(options) == 1:  # float | None
         annotation = options[0]
     if get_origin(annotation) is Annotated:
@@ -77,7 +81,7 @@ def _argument(parameter: inspect.Parameter, scope: dict[str, Any]) -> Argument:
     implied = None if type(default) is int else type(default)
     kind = annotation if annotation in KINDS.values() else implied
     return Argument(
-        next((name for name, own in KINDS.items() if own is kind), None),
+        next((name for name, option in KINDS.items() if option is kind), None),
         parameter.default is parameter.empty,
         float(default) if kind is float and isinstance(default, int) else default,
         list(get_args(annotation)) if get_origin(annotation) is Literal else None,

@@ -1,23 +1,16 @@
 """Trains a pack of runs, so that one run's exception fails that run alone."""
 
-import json
 import math
 import platform
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import version
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from trainables.contract import Arrays, Context, Model, Result, Run
 from trainables.worker import gpu
-from trainables.worker.events import Advance, Checkpoint, Event, Notice, Outcome
+from trainables.worker.events import Advance, Checkpoint, Event, Notice, Outcome, Started, Step
 
 SECONDS_KEY = "service/seconds"
 OUT_OF_MEMORY = (
@@ -28,40 +21,47 @@ OTHER_FAILURE = "If the GPU is at fault, --gpus-per-trial 0 uses the CPUs."
 
 @dataclass
 class Execution(Context):
+    """The context in which a model trains, within this process."""
+
     model: Model[Any, Any]
     data: Any
     emit: Callable[[Event], None] = lambda event: None  # takes all but the outcomes
     stack_device: str | None = None
     checkpoint_seconds: float = math.inf
-    checkpoints: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
+    checkpoints: Callable[[str], bytes | None] = lambda run_id: None
+    explain: Callable[[BaseException], str] = lambda error: "".join(
+        traceback.format_exception(error)
+    )
 
     def outcomes(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
         self._earlier_seconds: dict[str, float] = {}
+        if self.stack_device == "cpu":
+            self.emit(Notice("warning: PyTorch finds no card behind a GPU; using the CPU."))
         stacks = self.stack_device and self.model.footprint(runs[0], self.data)
         return self._stacked(runs) if stacks else self._one_by_one(runs)
 
     def _one_by_one(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
         results: Iterator[Result] | None = None
         for position, run in enumerate(runs):
-            self._start_clock(1)
+            self._start([run])
             try:
                 results = results or self.model.train(runs[position:], self.data, self)
                 result = next(results)
-            except Exception:
-                results, result = None, Result("failed", error=traceback.format_exc())
+            except (Exception, SystemExit) as error:
+                results, result = None, Result("failed", error=self.explain(error))
             if self.stack_device == "cuda":
                 gpu.release_memory()
             yield self._outcome(run, result)
 
     def _stacked(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
         """A stack that raises is halved, until it fits or the run at fault is alone."""
-        self._start_clock(len(runs))
+        self._start(runs)
         try:
             results = list(self.model.train(runs, self.data, self))
         except Exception as error:
             is_too_large = gpu.is_out_of_memory(error)
             advice = OUT_OF_MEMORY if is_too_large else OTHER_FAILURE
-            results = [Result("failed", error=f"{traceback.format_exc().rstrip()} ({advice})")]
+            results = [Result("failed", error=f"{self.explain(error).rstrip()} ({advice})")]
             if is_too_large and len(runs) > 1:
                 self.emit(Notice(f"A stack of {len(runs)} runs ran out of GPU memory: halving it."))
         gpu.release_memory()  # after the handler, whose traceback holds the tensors
@@ -72,10 +72,13 @@ class Execution(Context):
             yield from [self._outcome(*pair) for pair in zip(runs, results, strict=True)]
 
     def load_checkpoint(self, run: Run[Any]) -> Arrays | None:
-        if run.id not in self.checkpoints:
+        if not (content := self.checkpoints(run.id)):
             return None
+        from safetensors import SafetensorError
+        from safetensors.numpy import load
+
         try:
-            state = load(self.checkpoints[run.id]())
+            state = load(content)
         except SafetensorError:
             self.emit(Notice(f"The checkpoint of run {run.id} is damaged: starting it anew."))
             return None
@@ -83,29 +86,36 @@ class Execution(Context):
         return state
 
     def save_checkpoint(self, run: Run[Any], state: Arrays) -> None:
+        import numpy as np
+        from safetensors.numpy import save
+
         self.emit(Checkpoint(run.id, save({**state, SECONDS_KEY: np.array(self._seconds(run))})))
 
     def report_progress(self, run: Run[Any], share_done: float) -> None:
         self.emit(Advance(run.id, share_done))
 
-    def _start_clock(self, n_runs: int) -> None:
-        self._began, self._sharing = time.perf_counter(), n_runs
+    def report_step(self, run: Run[Any], row: Mapping[str, float]) -> None:
+        self.emit(Step(run.id, row))
+
+    def _start(self, runs: Sequence[Run[Any]]) -> None:
+        self.emit(Started([run.id for run in runs]))
+        self._began, self._sharing = time.perf_counter(), len(runs)
 
     def _seconds(self, run: Run[Any]) -> float:
         elapsed = (time.perf_counter() - self._began) / self._sharing
         return elapsed + self._earlier_seconds.get(run.id, 0)
 
     def _outcome(self, run: Run[Any], result: Result) -> Outcome:
-        device = gpu.card_name() if self.stack_device == "cuda" else f"cpu ({platform.machine()})"
-        if self.stack_device:
-            device += ", on a GPU fraction"
-        libraries = self.model.libraries + (("torch",) if self.stack_device else ())
-        return Outcome(
-            run.id, result, self._seconds(run), device, platform.node(), _versions(libraries)
-        )
+        for name, value in result.metrics.items() if result.status == "ok" else ():
+            if isinstance(value, float) and not math.isfinite(value):
+                result = Result(
+                    "diverged", curve=result.curve, error=f"the final {name} is {value}"
+                )
+                break
+        return Outcome(run.id, result, self._seconds(run), *describe_machine(self.stack_device))
 
 
-@cache
-def _versions(libraries: tuple[str, ...]) -> str:
-    installed = {name: version(name) for name in ("wordlearn-replicate", *libraries)}
-    return json.dumps({"python": platform.python_version(), **installed})
+def describe_machine(stack_device: str | None) -> tuple[str, str]:
+    """Name the device and the host."""
+    device = gpu.card_name() if stack_device == "cuda" else f"cpu ({platform.machine()})"
+    return f"{device}, on a GPU fraction" if stack_device else device, platform.node()

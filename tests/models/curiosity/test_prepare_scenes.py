@@ -4,9 +4,12 @@ import os
 import pickle
 import tarfile
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -250,3 +253,12 @@ def test_raw_pictures_go_all_the_way_to_vgg_features(replicate, real_data):
     )
     assert len(both) > 10
     assert (ours * theirs).sum(dim=1).mean() > 0.8
+
+
+def test_a_partitioned_table_with_uuids_equals_the_clean_one(replicate, table):
+    ids = [UUID(int=2**127 + int(image)) for image in table.image_id]
+    columns = pa.Table.from_pandas(table).drop_columns("image_id")
+    uuids = pa.array([value.bytes for value in ids], pa.uuid())
+    pq.write_to_dataset(columns.append_column("image_id", uuids), "parts", partition_cols=["split"])
+    found = prepare(replicate, "parts").sort_values(LABELS[:2], ignore_index=True)
+    pd.testing.assert_frame_equal(found, table.assign(image_id=list(map(str, ids))))

@@ -185,3 +185,22 @@ def test_spoken_digits_are_learned(replicate, real_data, no_ray):
     assert (table.utterance.str[0] == table.keyword).all()
     accuracy = pd.read_parquet("results/theta_lambda/runs.parquet").groupby("theta").accuracy.mean()
     assert accuracy[0] < 0.88 < 0.92 < accuracy[0.8]
+
+
+def test_a_format_that_cannot_seek_and_channels_in_opposite_phase_are_read(replicate, words):
+    clean = prepared(replicate, "words")
+    sound, _ = soundfile.read("words/NA/0.wav", dtype="int16")
+    soundfile.write("words/NA/0.wav", np.stack([sound, -sound], axis=1), 8000)
+    pd.testing.assert_frame_equal(prepared(replicate, "words"), clean)
+
+    soundfile.write("words/NA/phone.wav", chirp(300, 99, 8000), 8000, "GSM610")
+    assert len(prepared(replicate, "words")) == len(clean) + 1
+
+
+def test_a_flac_file_without_a_length_is_refused_for_that_reason(replicate, words):
+    soundfile.write("words/NA/streamed.flac", chirp(300, 99, 8000), 8000)
+    content = bytearray(Path("words/NA/streamed.flac").read_bytes())
+    content[22:26] = bytes(4)  # the count of samples in STREAMINFO
+    Path("words/NA/streamed.flac").write_bytes(content)
+    status, printed = replicate("prepare", "speech", "words", "out.parquet")
+    assert (status, "streamed.flac: its header gives no length" in printed) == (2, True)

@@ -6,6 +6,7 @@ from trainables.contract import Context, Run
 from trainables.errors import InputError
 from trainables.nmf.data.corpus_file import BUILT_IN, read_corpus
 from trainables.nmf.data.sentences import KEYWORD_ROLES, compose_sentences
+from trainables.nmf.learner import Learner
 from trainables.nmf.model import NmfModel
 from trainables.nmf.parameters import NmfParameters
 from trainables.nmf.protocol import draw_lesson
@@ -94,3 +95,15 @@ def test_on_the_built_in_corpus_the_gate_corrects_labels_and_helps(corpus):
     assert passive["corrected"] == passive["overruled"] == 0
     assert active["corrected"] > 5 * active["overruled"]
     assert active["accuracy"] > passive["accuracy"] + 0.1
+
+
+def test_a_learner_can_see_its_training_set_twice_and_refuses_what_is_not_in_it():
+    corpus = read_corpus(BUILT_IN)
+    learner = Learner(NmfParameters(rank=16), corpus, seed=0)
+    order = np.random.default_rng(0).permutation(corpus.train)
+    for _ in range(2):
+        learner.present(order, corpus.targets[order], theta=0)
+    answers = learner.activations(corpus.test).argmax(axis=1)
+    assert np.mean(answers == corpus.targets[corpus.test]) > 0.8
+    with pytest.raises(IndexError, match="utterance"):
+        learner.present(np.array([590]), np.array([0]), theta=0)

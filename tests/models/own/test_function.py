@@ -7,20 +7,10 @@ from pathlib import Path
 import pytest
 
 import replicate as api
+from tests.lab import run, write
 from tests.processes import quiet_ray_environment
 
 pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
-
-
-def write(model, study="", name="my model.py", **others):
-    for path, text in {name: model, **others}.items():
-        Path("lab", path).parent.mkdir(parents=True, exist_ok=True)
-        Path("lab", path).write_text(text, encoding="utf-8")
-    Path("lab/mine.toml").write_text(f'model = "{name}:train"\n{study}', encoding="utf-8")
-
-
-def run(**options):
-    return api.run("lab/mine.toml", **options)
 
 
 def test_ten_lines_get_tables_curves_figures_verdicts_and_a_report(saved):
@@ -79,22 +69,6 @@ def test_a_package_elsewhere_is_part_of_the_model_too(monkeypatch, no_ray):
     before = run().runs.run_id.item()
     Path("site/kit/tools.py").write_text("X = 22")
     assert run().runs.run_id.item() != before
-    for name in [name for name in sys.modules if name.startswith("kit")]:
-        del sys.modules[name]
-
-
-@pytest.mark.parametrize("indent", ["", "    "], ids=["on import", "in a run"])
-def test_code_reached_through_sys_path_is_refused(replicate, monkeypatch, indent):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.delitem(sys.modules, "far", raising=False)
-    reach = f"{indent}import sys; sys.path.append({str(Path('far').absolute())!r}); import far\n"
-    parts = [reach, "def train(seed):\n"]
-    write(
-        "".join(parts[::-1] if indent else parts) + "    return {'x': 1}", **{"../far/far.py": ""}
-    )
-    status, printed = replicate("run", "lab/mine.toml")
-    assert status
-    assert "by changing sys.path" in printed
 
 
 def test_include_hashes_all_that_it_matches_but_results_and_the_study(no_ray):
@@ -136,7 +110,7 @@ def test_values_keep_their_kind_and_one_spelling(replicate, no_ray):
         '[grid]\nword = ["NA", "null", "007", "\\""]\nn = [2]\nrate = [0.5]\non = [true]',
     )
     assert run().runs.word.tolist() == ["NA", "null", "007", '"']
-    same = ["--set", "word=007", "--set", "n=2.0", "--set", "rate=.50", "--set", "on=true"]
+    same = ["--set", "word=007", "--set", "n=2", "--set", "rate=.50", "--set", "on=true"]
     assert replicate("run", "lab/mine.toml", *same)[0] == 0
     assert len(no_ray) == 4
 
@@ -166,6 +140,9 @@ def test_status_and_report_need_no_code_and_a_non_finite_metric_diverges(replica
         ("def train(seed, n): pass", '[grid]\nn = [1, "a"]', "n mixes"),
         ("def train(seed, status): pass", "[fixed]\nstatus = 1", "cannot be called status"),
         ("def train(seed): return {'error': 1}", "", "'final_error'"),
+        ("def train(seed): return {'Seconds': 1}", "", "a column seconds"),
+        ("def train(seed, N=1, n=2): pass", "", "cannot be called n"),
+        ("def train(seed, n=2): return {'N': 1}", "", "metric 'N'"),
         ("def train(seed, data): pass", "", "takes data"),
         ("def train(seed): pass", 'data = "mine.toml"', "no argument named data"),
         ("def train(seed): pass", 'include = ["*.csv"]', "matches '*.csv'"),
@@ -194,12 +171,51 @@ def test_a_result_that_is_no_dict_of_numbers_fails_with_the_reason():
     assert "label must be a number; got 'cat'" in second
 
 
-def test_a_class_with_the_fuller_contract_keeps_its_runs_until_its_version_rises(no_ray):
+def test_a_class_that_sets_a_version_keeps_its_ids_and_an_edit_is_still_seen(no_ray):
     text = "from tests.toy_model import ToyModel\nclass train(ToyModel):\n    version = 1\n"
+    ids = []
     for edit in ("", "    unused = 1", "    version = 2"):
         write(text + edit, "[fixed]\nx = 3")
-        assert run().runs.score.item() == 3
-    assert len(no_ray) == 2
+        ids.append(run().runs.run_id.item())
+    assert (ids[0] == ids[1] != ids[2], len(no_ray)) == (True, 3)
+
+
+def test_a_value_arrives_as_it_is_written_unless_an_annotation_says_otherwise():
+    write(
+        "def train(seed, n: int, start=1):\n"
+        "    return {'is_float': type(start) is float, 'is_int': type(n) is int}",
+        "[fixed]\nn = 2.0\n[grid]\nstart = [0.5, 1.0, 2]",
+    )
+    assert run().runs[["is_float", "is_int"]].values.tolist() == [[1, 1], [1, 1], [0, 1]]
+
+
+@pytest.mark.parametrize(("first", "second"), [("n", "mean"), ("margin", "sem"), ("y", "x")])
+def test_an_axis_may_have_the_name_of_a_statistic(saved, first, second):
+    write(
+        "def train(seed, **given): yield {'series': sum(given.values()) + seed}",
+        f"seeds = 3\n[grid]\n{first} = [10, 20]\n{second} = [1, 2]",
+    )
+    assert run().is_complete
+    assert list(saved["series_final"].axes[0].lines[0].get_ydata()) == [12, 22]
+
+
+def test_a_claim_on_a_metric_that_only_some_conditions_give_is_judged(replicate):
+    claim = '[[claims]]\nclaim = "c"\nkind = "about"\nwhere = { on = true }\nvalue = 1\nmargin = 1'
+    model = "def train(seed, on): return dict(extra=1 + seed / 99) if on else dict(loss=0)"
+    write(model, f'seeds = 4\n[grid]\non = [false, true]\n{claim}\nmetric = "extra"')
+    assert run().verdicts.verdict.item() == run().verdicts.verdict.item() == "supported"
+    write(model, f'seeds = 5\n[grid]\non = [false, true]\n{claim}\nmetric = "exta"')
+    assert "Did you mean 'extra'?" in replicate("run", "lab/mine.toml")[1]
+
+
+def test_a_shipped_name_beside_an_edited_copy_is_refused(replicate):
+    replicate("init")
+    assert replicate("run", "adaptive_theta", "--dry-run")[0] == 0
+    with Path("adaptive_theta.py").open("a") as model:
+        model.write("TEST_EVERY = 10")
+    status, printed = replicate("run", "adaptive_theta")
+    assert status == 2
+    assert "your adaptive_theta.toml or the shipped study" in printed
 
 
 def test_init_copies_the_example_and_overwrites_nothing(replicate):
@@ -223,14 +239,15 @@ def test_the_example_with_a_fixed_gate_is_the_shipped_learner():
 
 
 NOTEBOOK = """
-import analysis, ray, replicate
+import analysis, os, ray, replicate
+os.environ["RAY_TEST_NODE"] = "7"
 ray.init("local", num_cpus=2, include_dashboard=False)
-node = ray.get_runtime_context().get_node_id()
+os.environ["RAY_TEST_NODE"] = "8"  # which a private Ray would pass on
 first = replicate.run("mine.toml", seeds=2)
 open("analysis.py", "w").write("X = 22")
 second = replicate.run("mine.toml", seeds=2)
 assert (first.runs.x.tolist(), second.runs.x.tolist()) == ([1, 1], [22, 22])
-assert set(second.runs.node) == {int(node[:8], 16)}
+assert set(second.runs.node) == {7}
 assert ray.get(ray.remote(lambda: 5).remote()) == 5
 assert analysis.X == 1
 assert replicate.load("results/mine").runs.equals(second.runs)
@@ -239,8 +256,8 @@ assert replicate.load("results/mine").runs.equals(second.runs)
 
 def test_a_notebook_with_its_own_ray_and_analysis_module_runs_a_study_twice(tmp_path):
     write(
-        "import analysis, ray\ndef train(seed):\n"
-        "    node = int(ray.get_runtime_context().get_node_id()[:8], 16)\n"
+        "import analysis, os\ndef train(seed):\n"
+        "    node = int(os.environ['RAY_TEST_NODE'])\n"
         "    return {'x': analysis.X, 'node': node}",
         **{"analysis.py": "X = 1"},
     )

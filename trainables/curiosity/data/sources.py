@@ -50,7 +50,7 @@ def prepare_scenes(
         objects = Objects(table[LABELS], features, "flickr30k")
     else:
         _allow(folders)
-        files = sorted(source.glob("[!._]*.parquet")) if source.is_dir() else [source]
+        files = _table_files(source) if source.is_dir() else [source]
         if source.resolve() in (out.resolve(), out.resolve().parent):
             raise InputError(f"{out} would be among the source's files. Write it elsewhere.")
         if not files:
@@ -60,6 +60,14 @@ def prepare_scenes(
     write_scenes(out, objects)
     shutil.rmtree(cache, ignore_errors=True)
     return objects
+
+
+def _table_files(folder: Path) -> list[Path]:
+    """List a folder's Parquet files, and those of its partitions, such as split=train/."""
+    files = sorted(folder.glob("[!._]*.parquet"))
+    return files + [
+        file for part in sorted(folder.glob("[!._]*=*/")) for file in _table_files(part)
+    ]
 
 
 def _allow(folders: dict[str, Path], *names: str) -> None:

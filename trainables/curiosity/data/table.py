@@ -2,7 +2,10 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -42,7 +45,9 @@ def _find_columns(path: Path, file: pq.ParquetFile) -> dict[str, str]:
     """Our name for each column, to the file's."""
     names = file.schema_arrow.names
     columns = {name.strip().lower(): name for name in names}
-    missing = [name for name in (*LABELS[:3], "features") if name not in columns]
+    missing = [
+        name for name in (*LABELS[:3], "features") if name not in columns | _partitions(path)
+    ]
     if missing or len(columns) < len(names):
         raise InputError(
             f"{path} needs the columns image_id, object_id, word and features, once each, and may "
@@ -51,15 +56,26 @@ def _find_columns(path: Path, file: pq.ParquetFile) -> dict[str, str]:
     return columns
 
 
+def _partitions(path: Path) -> dict[str, str]:
+    """Read the columns that a partitioned table keeps in its folders' names."""
+    folders = takewhile(lambda name: "=" in name, reversed(path.parent.parts))
+    pairs = [unquote(name).split("=", 1) for name in folders]
+    return {name.lower(): value for name, value in pairs if name.lower() in LABELS}
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.Array:
+    if column.type in (pa.uuid(), pa.binary(16)):
+        values = column.cast(pa.binary(16)).to_pylist()
+        return pa.array([str(UUID(bytes=value)) if value else "" for value in values])
+    return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
+
+
 def _read_labels(path: Path) -> pd.DataFrame:
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         columns = _find_columns(path, file)
         table = file.read([columns[name] for name in LABELS if name in columns])
-    texts = {
-        name: pc.utf8_trim_whitespace(table[columns[name]].cast(pa.string())).fill_null("")
-        for name in LABELS
-        if name in columns
-    }
+    texts = {name: pa.array([value] * len(table)) for name, value in _partitions(path).items()}
+    texts |= {name: _as_text(table[columns[name]]) for name in LABELS if name in columns}
     labels: pd.DataFrame = pa.table(texts).to_pandas().reindex(columns=LABELS, fill_value="")
     labels["word"] = labels["word"].str.normalize("NFC")
     labels["split"] = labels["split"].str.lower().replace(SPLIT_SPELLINGS)

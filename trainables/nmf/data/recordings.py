@@ -20,6 +20,7 @@ MAX_TEST_SHARE = 0.2
 MIN_SECONDS = 0.08
 MAX_SECONDS = 60
 MIN_SAMPLE_RATE = 4000
+UNKNOWN_LENGTH = 2**63 - 1  # libsndfile's count of frames for it
 # Peak to peak, of full scale: about -76 dB, which takes in the dither of 16-bit silence.
 SILENCE = 3e-4
 
@@ -55,12 +56,14 @@ def _read(recording: Recording) -> tuple[NDArray[np.float32], int]:
         raise InputError("no such file")
     try:
         with soundfile.SoundFile(recording.path) as file:
-            rate, seconds = file.samplerate, file.frames / file.samplerate
-            if not MIN_SECONDS <= seconds <= MAX_SECONDS:
-                raise InputError(f"lasts {seconds:.2f} s, outside {MIN_SECONDS} to {MAX_SECONDS} s")
-            samples = file.read(dtype="float32", always_2d=True).mean(axis=1)
+            rate, channels = file.samplerate, _read_channels(file)
     except soundfile.LibsndfileError as error:
         raise InputError(f"unreadable: {error.error_string}") from error
+    if len(channels) > MAX_SECONDS * rate:
+        raise InputError(f"lasts more than {MAX_SECONDS} s")
+    if (seconds := len(channels) / rate) < MIN_SECONDS:
+        raise InputError(f"lasts {seconds:.2f} s, less than {MIN_SECONDS} s")
+    samples = _to_mono(channels)
     if rate < MIN_SAMPLE_RATE:
         raise InputError(f"sampled at {rate} Hz, below {MIN_SAMPLE_RATE} Hz")
     if not np.isfinite(samples).all():
@@ -68,6 +71,25 @@ def _read(recording: Recording) -> tuple[NDArray[np.float32], int]:
     if np.ptp(samples) < SILENCE:
         raise InputError("silent")
     return samples, rate
+
+
+def _read_channels(file: soundfile.SoundFile) -> NDArray[np.float32]:
+    """Read just past the longest length allowed. Some formats cannot seek to learn their own."""
+    if file.frames == UNKNOWN_LENGTH:
+        raise InputError("its header gives no length, as when a recorder streams it. Re-encode it")
+    most = min(file.frames, MAX_SECONDS * file.samplerate + 1)
+    channels: NDArray[np.float32] = file.read(most, dtype="float32", always_2d=True)
+    return channels
+
+
+def _to_mono(channels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Average the channels, or take the loudest if they cancel each other out."""
+    mean: NDArray[np.float32] = channels.mean(axis=1)
+    with np.errstate(invalid="ignore"):  # samples that are not finite are named later
+        powers = channels.var(axis=0)
+        # Unrelated channels keep 1/n of their mean power, and only opposed ones keep much less.
+        do_cancel = mean.var() < 0.5 * powers.mean() / len(powers)
+    return channels[:, powers.argmax()] if do_cancel else mean
 
 
 def _check_all(recordings: Sequence[Recording]) -> list[_Checked]:

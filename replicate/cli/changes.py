@@ -1,0 +1,44 @@
+"""Says which inputs of stored runs have changed."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from replicate.cli.console import out
+from replicate.storage.decisions import SET_ASIDE
+from replicate.storage.freshness import UNRECORDED, Changes
+from replicate.storage.record import Record
+from trainables.errors import plural
+from trainables.own import fingerprints as kinds
+
+CHANGES_LISTED = 8
+
+
+def describe_change(key: str, now: str = "") -> str:
+    kind, _, name = key.partition(":")
+    if key == SET_ASIDE:
+        return "they were set aside, to be computed again"
+    if key == UNRECORDED:
+        return "they have no record of what they read, as format 1 kept none"
+    if kind == kinds.LIBRARY:
+        return f"the library {name} is now {now}" if now else f"the library {name} has changed"
+    if kind == kinds.SHIPPED_MODEL:
+        return f"the code of the model {name} has changed"
+    if kind == kinds.VARIABLE:
+        return f"the environment variable {name} has changed"
+    if kind == kinds.LISTING:
+        return f"the folder {name} holds other files"
+    return f"{name} is gone" if now == kinds.ABSENT else f"{name} has changed"
+
+
+def show_changes(changed: Collection[tuple[Record, Changes]], heading: str, advice: str) -> None:
+    if not changed:
+        return
+    counts = Counter(item for _, changes in changed for item in changes.items())
+    out.print(f"{heading}: {plural(len(changed), 'stored run')}, as")
+    for (key, now), count in counts.most_common(CHANGES_LISTED):
+        some = f" ({plural(count, 'run')})" if count < len(changed) else ""
+        out.print(f"  {describe_change(key, now)}{some}")
+    if len(counts) > CHANGES_LISTED:
+        out.print(f"  and {len(counts) - CHANGES_LISTED} more inputs have changed")
+    if advice:
+        out.print(advice)

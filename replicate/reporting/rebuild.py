@@ -1,0 +1,54 @@
+"""Rebuilds a study's report, and never replaces its results by fewer or older ones."""
+
+import logging
+
+from replicate.planning.header import Header
+from replicate.reporting.folder import StudyFolder
+from replicate.reporting.publish import Publisher
+from replicate.storage.store import Store
+from replicate.study_ledger import StudyLedger, recall_ledger
+from trainables.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def find_ledger(folder: StudyFolder, store: Store) -> tuple[Header, StudyLedger | None]:
+    """Return the study's ledger, or None if its tables hold runs that the store cannot give."""
+    header = folder.header()
+    if header is None:
+        return folder.read().header, None
+    rows = folder.finished_rows()
+    try:
+        ledger = recall_ledger(header, store)
+    except InputError:  # the model's class is not here
+        if rows:
+            return header, None
+        raise
+    ledger.slow = folder.slow_runs()
+    for run_id, key in rows.items():
+        counted = ledger.records.get(run_id)
+        shown = next((one for one in ledger.history.get(run_id, ()) if one.key == key), None)
+        if not (counted and shown) or counted.status == "failed":
+            return header, None
+        if counted.finished_at < shown.finished_at and counted.metrics != shown.metrics:
+            return header, None
+    return header, ledger
+
+
+def rebuild(folder: StudyFolder, store: Store | None) -> tuple[str, Header, StudyLedger | None]:
+    """Write the report from the store where it has all runs, and else from the folder's tables."""
+    from replicate.reporting.pipeline import analyse
+
+    header_before, tables_before = folder.state()
+    header, ledger = find_ledger(folder, store) if store else (folder.read().header, None)
+    tables = Publisher(folder, ledger, header.command, header).tables() if ledger else None
+    outputs = analyse(folder.read(tables))
+    with folder.writing():
+        header_now, tables_now = folder.state()
+        if header_now != header_before:
+            log.info(f"Another command has just written {folder}, and its results stand.")
+            return "", header, ledger
+        if tables and tables_now == tables_before:
+            folder.write_tables(tables)
+        folder.replace_outputs(outputs.files)
+    return outputs.text, header, ledger

@@ -1,0 +1,62 @@
+"""What users have decided about stored records, with --recompute and --accept-changes.
+
+A record never changes. A decision is a file beside it, and so it outlives an interrupted command.
+"""
+
+import json
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from replicate.storage.freshness import Changes
+from replicate.storage.record import Record
+from replicate.storage.store import Store
+
+SET_ASIDE = "set aside:"  # counts as a change, so that --accept-changes can undo it
+
+
+class Decisions:
+    """A store's decisions, and those of this command."""
+
+    def __init__(self, store: Store) -> None:
+        self.unsaved: dict[str, bytes] = {}
+        self._set_aside: dict[str, str] = {}  # the latest such decision, by the record's key
+        self._accepted: dict[str, list[Changes]] = defaultdict(list)
+        for name, decision in store.documents("decisions").items():
+            self._apply(name, decision)
+
+    def open_changes(self, record: Record, changes: Changes) -> Changes:
+        """Add to a record's changes whether it was set aside, and take out those accepted."""
+        if not self._set_aside and not (changes and self._accepted):
+            return changes
+        key = record.key
+        if key in self._set_aside:
+            changes = {SET_ASIDE: self._set_aside[key], **changes}
+        for accepted in self._accepted.get(key, ()):
+            changes = {name: now for name, now in changes.items() if accepted.get(name) != now}
+        return changes
+
+    def set_aside(self, records: Iterable[Record]) -> None:
+        if keys := [record.key for record in records]:
+            self._decide({"set_aside": keys})
+
+    def accept(self, changed: Iterable[tuple[Record, Changes]]) -> None:
+        groups = defaultdict(list)
+        for record, changes in changed:
+            groups[tuple(changes.items())].append(record.key)
+        if groups:
+            accepted = [{"changes": dict(items), "records": keys} for items, keys in groups.items()]
+            self._decide({"accepted": accepted})
+
+    def _decide(self, decision: dict[str, Any]) -> None:
+        name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.json"
+        self.unsaved[f"decisions/{name}"] = json.dumps(decision).encode()
+        self._apply(name, decision)
+
+    def _apply(self, name: str, decision: dict[str, Any]) -> None:
+        self._set_aside |= dict.fromkeys(decision.get("set_aside", ()), name)
+        for group in decision.get("accepted", ()):
+            for key in group["records"]:
+                self._accepted[key].append(group["changes"])

@@ -1,0 +1,115 @@
+"""Whether a stored run is still what running it now would give."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from replicate.storage.input_lists import CODE, InputList, InputLists
+from replicate.storage.record import Record
+from trainables.own import fingerprints as kinds
+from trainables.own.code import hash_bytes
+from trainables.own.fingerprints import ABSENT, fingerprint
+from trainables.own.locations import is_within
+
+UNRECORDED = "unrecorded:"  # the change in a run of which nobody knows what it read
+
+Changes = Mapping[str, str]  # each changed input's key, and its fingerprint now
+
+
+class Check:
+    """Goes by what a study's last `run` found, and looks at no input. For `status` and `report`."""
+
+    accepts_changes = False
+
+    def __init__(self, current: Collection[str] = (), outdated: Collection[str] = ()) -> None:
+        """Both are ids of input lists, with "" for a record that has none."""
+        self.current, self._outdated = set(current), set(outdated)
+
+    def changes(self, record: Record) -> Changes:
+        return {"inputs:": ""} if (record.inputs or "") in self._outdated else {}
+
+    def add_outputs(self, paths: Iterable[str]) -> None:
+        """Learn of paths that the study's runs write to, which a look at them must leave out."""
+
+
+class InputCheck(Check):
+    """Compares what each run read with how it is now."""
+
+    def __init__(
+        self,
+        lists: InputLists,
+        code_fingerprints: Mapping[str, str],
+        roots: Sequence[str],
+        current: Collection[str] = (),
+        accepts_changes: bool = False,
+    ) -> None:
+        super().__init__(current)
+        self.lists, self.accepts_changes = lists, accepts_changes
+        self._code, self._roots = code_fingerprints, roots
+        self._outputs: dict[str, set[str]] = defaultdict(set)  # names on the way to one, by folder
+        self.forget()
+
+    def forget(self) -> None:
+        """Look at every input anew."""
+        self._now: dict[tuple[str, str], str] = {}
+        self._changes: dict[tuple[str | None, int], Changes] = {}
+
+    def add_outputs(self, paths: Iterable[str]) -> None:
+        for path in map(PurePosixPath, paths):
+            self._outputs.setdefault(str(path), set())
+            for part in [path, *path.parents][:-1]:
+                self._outputs[str(part.parent)].add(part.name)
+            self._changes = {}
+
+    def changes(self, record: Record) -> Changes:
+        key = record.inputs, record.model_version
+        if key not in self._changes:
+            self._changes[key] = self.compare(self.lists.of(record))
+        return self._changes[key]
+
+    def compare(self, inputs: InputList | None) -> Changes:
+        if inputs is None:
+            return {UNRECORDED: hash_bytes(repr(sorted(self._code.items())).encode())}
+        then = inputs.fingerprints
+        changes = {key: now for key, now in self._code.items() if then.get(key) != now}
+        for key in then.keys() - self._code.keys():
+            if (now := self._change_in(key, then[key], inputs.roots)) is not None:
+                changes[key] = now
+        return dict(sorted(changes.items()))
+
+    def _change_in(self, key: str, then: str, roots: Sequence[str]) -> str | None:
+        kind, _, name = key.partition(":")
+        if kind == CODE:
+            return ABSENT
+        if kind in (kinds.NAMED, kinds.SEEN) and name in self._outputs:
+            return None
+        places = self._places(name, roots) if kind in kinds.PATH_KINDS else [name]
+        states = [self._fingerprint(kind, place) for place in places]
+        present = [state for state in states if state != ABSENT]
+        if kind == kinds.LISTING and name in self._outputs:
+            # Runs have made this folder, or have added to it.
+            def names(listing: str) -> str:
+                found = set() if listing == ABSENT else set(listing.split("/"))
+                return "/".join(sorted(found - self._outputs[name] - {""}))
+
+            then, present = names(then), [names(state) for state in states[:1]]
+        if not present:
+            return None if then == ABSENT or kind == kinds.MADE else ABSENT
+        now = next((state for state in present if state != then), None)
+        return hash_bytes(os.fsencode(now)) if now is not None and kind == kinds.LISTING else now
+
+    def _places(self, path: str, roots: Sequence[str]) -> Iterator[str]:
+        """Yield a path, and where it would lead if the project or a package has moved."""
+        yield path
+        moves = [(roots[0], self._roots[0])] if roots[0] != self._roots[0] else []
+        for old in set(roots[1:]) - set(self._roots):
+            if is_within(path, old):
+                moves += [(old, new) for new in self._roots[1:] if new not in roots]
+        for old, new in moves:
+            yield os.path.normpath(f"{new}/{os.path.relpath(path, old)}")
+
+    def _fingerprint(self, kind: str, name: str) -> str:
+        if (kind, name) not in self._now:
+            self._now[kind, name] = fingerprint(kind, name)
+        return self._now[kind, name]

@@ -1,0 +1,101 @@
+"""The stored lists of what runs read, and the stored copies of their code."""
+
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from io import BytesIO
+from typing import Any
+
+from replicate.storage.record import Record
+from replicate.storage.store import Store
+from trainables.errors import InputError
+from trainables.own.code import Code, hash_bytes
+from trainables.own.fingerprints import SHIPPED_MODEL
+from trainables.own.locations import import_path, is_users
+
+CODE = "code"  # the kind of input for the files in `Code.hashes`
+
+
+@dataclass(frozen=True)
+class InputList:
+    """All that some runs depended on. It is stored once, however many runs share it."""
+
+    fingerprints: dict[str, str]  # by KIND:NAME
+    roots: list[str] = field(default_factory=list)  # the model's folder, and the import path
+    code: dict[str, Any] = field(default_factory=dict)  # what `stored_code` needs
+
+    @cached_property
+    def id(self) -> str:
+        return hash_bytes(json.dumps(asdict(self), sort_keys=True).encode())
+
+
+class InputLists:
+    """A store's lists, which are read when the first is needed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._known = store, dict[str, InputList | None]()
+
+    def add(self, inputs: InputList) -> bool:
+        """Take in a list, and return whether it is new to the store."""
+        if self._known.get(inputs.id):
+            return False
+        self._known[inputs.id] = inputs
+        return True
+
+    def get(self, list_id: str) -> InputList | None:
+        if list_id not in self._known:
+            for batch in self._store.documents("inputs").values():
+                for key in batch.keys() - self._known.keys():
+                    self._known[key] = InputList(**batch[key])
+        return self._known.setdefault(list_id, None)
+
+    def of(self, record: Record) -> InputList | None:
+        """Return a record's list, or None if nobody knows what that run read."""
+        if record.inputs:
+            return self.get(record.inputs)
+        if ":" in record.model:
+            return None
+        return InputList({f"{SHIPPED_MODEL}:{record.model}": str(record.model_version)})
+
+
+def current_roots(code: Code | None) -> list[str]:
+    return [code.folder, *filter(is_users, import_path().split(os.pathsep))] if code else []
+
+
+def make_archive(files: Mapping[str, bytes]) -> tuple[str, bytes]:
+    """Return a key and a zip file. The same files always give the same bytes."""
+    content = BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name in sorted(files):
+            archive.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED, 1)
+    return f"code/{hash_bytes(content.getvalue())}.zip", content.getvalue()
+
+
+def stored_code(store: Store, inputs: InputList) -> Code:
+    """Rebuild a user's model as it was when it had these inputs."""
+
+    def unpack(part: str) -> dict[str, bytes]:
+        file = store.file(inputs.code[part])
+        try:
+            with zipfile.ZipFile(BytesIO(file.read() or b"")) as archive:
+                return {name: archive.read(name) for name in archive.namelist()}
+        except zipfile.BadZipFile as error:
+            raise InputError(
+                f"{file} is missing or damaged. --current uses today's code."
+            ) from error
+
+    included = unpack("included")
+    keys = [(key.partition(":"), value) for key, value in inputs.fingerprints.items()]
+    return Code(
+        inputs.code["module"],
+        inputs.code["attribute"],
+        inputs.roots[0],
+        files=unpack("beside") | included,
+        included=list(included),
+        watched=[],
+        hashes={name: value for (kind, _, name), value in keys if kind == CODE},
+        earlier_sources={f"/{name}": source for name, source in unpack("elsewhere").items()},
+    )

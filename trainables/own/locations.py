@@ -1,0 +1,52 @@
+"""Tells a user's files from those of libraries, the system and this project."""
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+OURS = ("replicate", "trainables")  # on every node already
+OUR_ROOT = Path(__file__).resolve().parents[2]
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+COPY_PREFIX = "wordlearn-model-"  # of the folders that hold a copy of a user's code
+
+_PREFIXES = {"", "/usr", "/usr/local", sys.prefix, sys.base_prefix}
+_SYSTEM_FOLDERS = (
+    *(f"{prefix}/{name}/" for prefix in _PREFIXES for name in ("bin", "sbin", "lib", "lib64")),
+    *(f"{sys.prefix}/{name}/" for name in ("etc", "include", "share")),
+    *("/dev/", "/etc/", "/proc/", "/sys/", "/usr/include/", "/usr/local/cuda", "/usr/share/"),
+    *("/var/cache/", "/Library/", "/System/"),
+    sysconfig.get_path("stdlib") + "/",
+    *(f"{OUR_ROOT}/{package}/" for package in OURS),
+)
+
+
+def library_of(path: str) -> str | None:
+    """Name the installed package that holds a file, as it is imported; None if there is none."""
+    for folder in LIBRARY_FOLDERS:
+        _, found, rest = f"{path}/".rpartition(f"/{folder}/")
+        if found:
+            return rest.partition("/")[0].partition(".")[0]
+    return None
+
+
+def is_users(path: str) -> bool:
+    """Whether an absolute path is neither a library's, the system's nor this project's."""
+    is_system = f"{path}/".startswith(_SYSTEM_FOLDERS) and not path.startswith("/dev/shm/")
+    return not is_system and library_of(path) is None and "/__pycache__" not in path
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(folder.rstrip("/") + "/")
+
+
+def is_copy(path: str) -> bool:
+    return f"/{COPY_PREFIX}" in path
+
+
+def import_path() -> str:
+    """Return this process's import path for a child, less the working folder and any copy."""
+    here = Path.cwd().resolve()
+    entries = [Path(entry).resolve() for entry in sys.path]
+    kept = [str(entry) for entry in entries if entry == OUR_ROOT or entry != here]
+    return os.pathsep.join(entry for entry in kept if not is_copy(entry))

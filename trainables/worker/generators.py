@@ -1,0 +1,79 @@
+"""Seeds the global random generators, whenever their libraries are imported.
+
+A worker's first run may import a library that its later runs find loaded. Both must draw the same
+numbers, so a generator is seeded as it appears, and importing a library draws from none.
+"""
+
+import random
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+from typing import Any, NamedTuple
+
+
+class _Generator(NamedTuple):
+    seed: Callable[[int], Any]
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], Any]
+
+
+def _loaded_generators() -> dict[str, _Generator]:
+    found = {"random": _Generator(random.seed, random.getstate, random.setstate)}
+    # A module is listed before it has run, and has its functions only afterwards.
+    if hasattr(numpy := sys.modules.get("numpy.random"), "seed") and numpy:
+        found["numpy"] = _Generator(numpy.seed, numpy.get_state, numpy.set_state)
+    if hasattr(torch := sys.modules.get("torch"), "manual_seed") and torch:
+        found["torch"] = _Generator(torch.manual_seed, torch.get_rng_state, torch.set_rng_state)
+    return found
+
+
+class LibraryImports:
+    """A finder that stands around each outermost import of a library."""
+
+    def __init__(self, on_import: Callable[[str], None]) -> None:
+        self._on_import, self._is_importing = on_import, False
+        self.seed(0)
+        sys.meta_path.insert(0, self)
+
+    def seed(self, seed: int) -> None:
+        self._seed = seed
+        for generator in _loaded_generators().values():
+            generator.seed(seed)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if self._is_importing or threading.current_thread() is not threading.main_thread():
+            return None
+        finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in finders)
+        spec = next(filter(None, specs), None)
+        if spec and type(spec.loader) is SourceFileLoader:  # the user's code has another loader
+            spec.loader = _LibraryLoader(name, spec.loader.path, self._around)
+        return spec
+
+    def _around(self, name: str, execute: Callable[[], None]) -> None:
+        states = {key: generator.get_state() for key, generator in _loaded_generators().items()}
+        self._is_importing = True
+        try:
+            execute()
+        finally:
+            self._is_importing = False
+        for key, generator in _loaded_generators().items():
+            if key in states:
+                generator.set_state(states[key])
+            else:
+                generator.seed(self._seed)
+        self._on_import(name)
+
+
+class _LibraryLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, around: Callable[..., None]) -> None:
+        super().__init__(name, path)
+        self._around = around
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._around(self.name, partial(super().exec_module, module))

@@ -1,0 +1,76 @@
+"""Carries a data set to runs in other processes, as files that a node holds once."""
+
+import fcntl
+import mmap
+import os
+import pickle
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PICKLE = ".pickle"
+MIN_SHARED_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class PackedData:
+    """A function's data file, or any other data set as a pickle and its large arrays."""
+
+    token: str
+    files: Mapping[str, Any]  # arrays of bytes, which Ray does not copy
+
+    def place_in(self, scratch: Path) -> Path:
+        """Write the files, or link to those of another worker on this node. Return their folder."""
+        folder = scratch / f"data-{self.token}"
+        lock = os.open(scratch.parent, os.O_RDONLY)
+        try:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            others = list(scratch.parent.glob(f"wordlearn-*/{folder.name}"))
+            folder.mkdir()
+            for name, content in self.files.items():
+                if not any(_link(other / name, folder / name, len(content)) for other in others):
+                    (folder / name).write_bytes(content.data)
+                    (folder / name).chmod(0o400)
+        finally:
+            os.close(lock)
+        return folder
+
+
+def pack_data(data: Any) -> PackedData:
+    import numpy as np
+
+    token, files = uuid.uuid4().hex, dict[str, Any]()
+    if isinstance(data, Path) and data.is_file():
+        return PackedData(token, {data.name: np.fromfile(data, np.uint8)})
+
+    def is_small(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < MIN_SHARED_BYTES:
+            return True
+        files[str(len(files))] = np.frombuffer(buffer.raw(), np.uint8)
+        return False
+
+    content = pickle.dumps(data, protocol=5, buffer_callback=is_small)
+    return PackedData(token, files | {PICKLE: np.frombuffer(content, np.uint8)})
+
+
+def unpack_data(folder: Path) -> Any:
+    files = list(folder.iterdir())
+    if folder / PICKLE not in files:
+        return files[0]
+    buffers = []
+    for number in range(len(files) - 1):
+        with (folder / str(number)).open("rb") as file:
+            buffers.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return pickle.loads((folder / PICKLE).read_bytes(), buffers=buffers)
+
+
+def _link(source: Path, target: Path, size: int) -> bool:
+    with suppress(OSError):  # that worker has just ended
+        if source.stat().st_size == size:
+            target.hardlink_to(source)
+            return True
+    return False
