@@ -33,5 +33,5 @@ install: .venv/installed-dev
 	@touch .venv/installed-speech $@ # every extra here includes speech
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) deploy/check_python.py
 	$(PYTHON) -m venv .venv

@@ -6,7 +6,6 @@ taken lately. A learner that cannot tell words apart yet has a low threshold, an
 """
 
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,7 +19,11 @@ from trainables.nmf.protocol import draw_lesson
 
 Share = Annotated[float, Interval(ge=0, le=1)]
 TEST_EVERY = 150
-read_once = cache(read_corpus)  # a process trains many runs
+BUILT_IN_CORPUS = read_corpus(BUILT_IN)  # at the top of the module, so once per worker
+# Loading the compiled kernel takes a moment, which each run's process then inherits.
+_learner, _first = Learner(NmfParameters(), BUILT_IN_CORPUS, seed=0), BUILT_IN_CORPUS.train[:1]
+_learner.present(_first, BUILT_IN_CORPUS.targets[_first], theta=0)
+_learner.activations(_first)
 
 
 def train(
@@ -30,9 +33,9 @@ def train(
     rate: Share = 0.05,  # how fast the adaptive one follows
     lambda_: Share = 0.4,
     clean_per_keyword: int = 4,
-    data: Path = BUILT_IN,
+    data: Path | None = None,
 ) -> Iterator[dict[str, float]]:
-    corpus = read_once(data)
+    corpus = read_corpus(data) if data else BUILT_IN_CORPUS
     parameters = NmfParameters(lambda_=lambda_, clean_per_keyword=clean_per_keyword)
     lesson, learner = draw_lesson(parameters, corpus, seed), Learner(parameters, corpus, seed)
     learner.present(lesson.clean, corpus.targets[lesson.clean], theta=0)

@@ -14,25 +14,26 @@ log = logging.getLogger(__name__)
 
 def find_ledger(folder: StudyFolder, store: Store) -> tuple[Header, StudyLedger | None]:
     """Return the study's ledger, or None if its tables hold runs that the store cannot give."""
-    header = folder.header()
-    if header is None:
-        return folder.read().header, None
-    rows = folder.finished_rows()
+    header, rows = folder.header(), folder.finished_rows()
     try:
-        ledger = recall_ledger(header, store)
+        ledger = recall_ledger(header, store) if header else None
     except InputError:  # the model's class is not here
-        if rows:
-            return header, None
-        raise
-    ledger.slow = folder.slow_runs()
-    for run_id, key in rows.items():
-        counted = ledger.records.get(run_id)
-        shown = next((one for one in ledger.history.get(run_id, ()) if one.key == key), None)
-        if not (counted and shown) or counted.status == "failed":
-            return header, None
-        if counted.finished_at < shown.finished_at and counted.metrics != shown.metrics:
-            return header, None
-    return header, ledger
+        if not rows:
+            raise
+        ledger = None
+    if header and ledger and all(_is_as_new(ledger, *row) for row in rows.items()):
+        ledger.slow = folder.slow_runs()
+        return header, ledger
+    return folder.read().header, None
+
+
+def _is_as_new(ledger: StudyLedger, run_id: str, key: str) -> bool:
+    """Whether the store has a table's record, and counts it, its equal or a later one."""
+    counted = ledger.records.get(run_id)
+    shown = next((record for record in ledger.history.get(run_id, ()) if record.key == key), None)
+    if not (counted and shown) or counted.status == "failed":
+        return False
+    return counted.finished_at >= shown.finished_at or counted.metrics == shown.metrics
 
 
 def rebuild(folder: StudyFolder, store: Store | None) -> tuple[str, Header, StudyLedger | None]:

@@ -50,7 +50,7 @@ def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate
 HANGING = """
 import os, time
 def train(seed, how):
-    open(f"/proc/self/root{os.environ['STARTS']}", "a").write(f"{how}\\n")
+    open(os.environ["STARTS"], "a").write(f"{how}{seed}\\n")
     time.sleep(1e6 if how == "hang" else 0.01)
     return {"score": seed}
 """
@@ -59,7 +59,8 @@ def train(seed, how):
 def test_a_hanging_run_is_named_and_goes_last_after_a_hangup_or_a_closed_output(
     replicate, monkeypatch
 ):
-    monkeypatch.setenv("STARTS", str(starts := Path("starts").absolute()))
+    starts = Path("starts").absolute()
+    monkeypatch.setenv("STARTS", f"/proc/self/root{starts}")  # which makes it no input
     write(HANGING, 'seeds = 3\n[grid]\nhow = ["well", "hang"]')
     with start_grid("lab/mine.toml", "--cpus", 1) as driver:
         while "(how=hang seed=0) has taken" not in (line := driver.process.stdout.readline()):
@@ -76,7 +77,7 @@ def test_a_hanging_run_is_named_and_goes_last_after_a_hangup_or_a_closed_output(
         driver.process.stdout.close()
         driver.wait_until(lambda: driver.process.poll() is not None)
         assert (driver.process.returncode, driver.left_behind()) == (130, [])
-    assert starts.read_text().split() == ["well", "hang", "well", "well", "hang"]
+    assert starts.read_text().split() == ["well0", "hang0", "well1", "well2", "hang1"]
     assert len(pd.read_parquet("results/mine/runs.parquet")) == 3
 
 

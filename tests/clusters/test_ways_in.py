@@ -58,8 +58,10 @@ def test_ray_up_submit_and_job_submit_fill_s3_with_the_laptops_results(
     shutil.copytree(tmp_path, tmp_path / "job")
     for key in ("host_key", "key"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    (port,) = free_ports(1)
+    port, agents_port = free_ports(2)
     config = read("lab.yaml")
+    # Another test's Ray may hold the usual port.
+    config["head_start_ray_commands"][-1] += f" --dashboard-agent-listen-port={agents_port}"
     config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": []}
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(tmp_path / "key")}
     Path("lab.yaml").write_text(yaml.safe_dump(config))

@@ -1,0 +1,92 @@
+"""What a run's own process and folder cost, against calling its function in a loop."""
+
+import contextlib
+import runpy
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from replicate.engine.job import make_job
+from replicate.engine.task import make_task
+from replicate.options import RunOptions
+from replicate.planning.resolve import make_plan
+from replicate.storage.store import Store
+from replicate.study_ledger import check_ledger
+from trainables.own.locations import import_path
+from trainables.worker.events import Outcome
+from trainables.worker.isolation import Isolation
+
+RUNS = 200
+FUNCTIONS = {
+    "NumPy": """
+import numpy as np
+def train(seed):
+    print("seed", seed)
+    return {"score": np.random.default_rng(seed).normal()}
+""",
+    "NumPy, writing a file": """
+import numpy as np
+def train(seed):
+    np.save("last.npy", np.arange(seed))
+    return {"score": seed}
+""",
+    "pandas and scikit-learn": """
+import pandas as pd
+from sklearn.linear_model import Ridge
+def train(seed):
+    table = pd.DataFrame({"x": [0, 1, seed]})
+    return {"slope": Ridge().fit(table, table.x).coef_[0]}
+""",
+    "PyTorch, with an optimiser": """
+import torch
+def train(seed):
+    model = torch.nn.Linear(4, 1)
+    optimiser = torch.optim.Adam(model.parameters())
+    loss = model(torch.randn(8, 4)).square().mean()
+    loss.backward()
+    optimiser.step()
+    return {"loss": loss.item()}
+""",
+}
+
+
+def isolated_milliseconds(folder):
+    """Return the median time from one outcome to the next, on one worker."""
+    options = RunOptions(seeds=RUNS, store=str(folder / "results"))
+    plan = make_plan(str(folder / "study.toml"), options)
+    job, _ = make_job(check_ledger(plan, Store(options.store), options, None), options)
+    isolation, times = Isolation(*make_task(job, folder), import_path()), []
+
+    def note(event):
+        if isinstance(event, Outcome):
+            assert event.result.status == "ok", event.result.error
+            times.append(time.perf_counter())
+
+    try:
+        isolation.train([replace(run, parameters={}) for run in plan.runs], note)
+    finally:
+        isolation.close()
+    return 1000 * statistics.median(end - start for start, end in pairwise(times))
+
+
+def plain_milliseconds(folder):
+    with contextlib.chdir(folder), contextlib.redirect_stdout(None):
+        train, times = runpy.run_path("model.py")["train"], []
+        for seed in range(RUNS):
+            train(seed)
+            times.append(time.perf_counter())
+    return 1000 * statistics.median(end - start for start, end in pairwise(times))
+
+
+if __name__ == "__main__":
+    print(f"{'ms per run':<28}{'in a loop':>10}{'isolated':>10}{'the cost':>10}")
+    for name, source in FUNCTIONS.items():
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            (folder / "model.py").write_text(source)
+            (folder / "study.toml").write_text('model = "model.py:train"')
+            isolated, plain = isolated_milliseconds(folder), plain_milliseconds(folder)
+        print(f"{name:<28}{plain:10.2f}{isolated:10.2f}{isolated - plain:10.2f}")
