@@ -1,8 +1,8 @@
 """Table 1, Figures 2 to 4 and the learning rates of Gelderloos et al. (2020)."""
 
-from analysis.gelderloos import figures, published, rates, table1
+from analysis.gelderloos import authors, figures, published, rates, table1
 from replicate.cli.paper_script import run_script
-from replicate.reporting import plotting, text_tables
+from replicate.reporting import plotting
 from replicate.reporting.intervals import describe_seeds, mean_over_seeds
 from replicate.reporting.outputs import Outputs
 from replicate.reporting.settings import for_each_setting
@@ -11,7 +11,8 @@ from replicate.verdicts.results import Results
 LEARNING = {"comprehension": "figure2_comprehension", "production": "figure3_production"}
 OVERLAP, RATES = "figure4_overlap", "learning_rates"
 PRODUCTION_NOTE = "Scored on the attended mixture of objects. The panels' scales differ."
-TABLES = {"table1.md": text_tables.as_markdown, "table1.tex": text_tables.as_latex}
+# `replicate judge` looks for these two, when a table is judged by this paper's claims.
+TABLE_METRICS, complete_table = authors.OVERLAPS, authors.complete_table
 
 
 def analyse(results: Results, outputs: Outputs) -> None:
@@ -30,11 +31,10 @@ def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> 
         rate = f"{used.iloc[0]:g}"
     notes = [f"Learning rate {rate}, {results.runs['epochs'].iloc[0]} epochs.", *results.notes()]
     rows, caption = table1.build_rows(results.runs), " ".join([table1.CAPTION, *notes])
-    outputs.table("Table 1", rows, caption)
+    outputs.table("Table 1", rows, caption, "table1")
     if prefix is not None:
         _draw_curves(results, outputs, prefix, notes)
-        for name, render in TABLES.items():
-            outputs.files[f"figures/{prefix}{name}"] = render(rows, caption).encode()
+        outputs.write_table(f"{prefix}table1", rows, caption, folder="figures")
 
 
 def _rank_rates(results: Results, outputs: Outputs, prefix: str | None) -> float | None:
@@ -47,7 +47,9 @@ def _rank_rates(results: Results, outputs: Outputs, prefix: str | None) -> float
     ranking = rates.rank_rates(runs)
     best = float(ranking["lr"].iloc[0])
     caption = " ".join([f"Best: {best:g} (the paper: {published.LEARNING_RATE:g}).", rates.RULE])
-    outputs.table("Learning rates, by validation accuracy", rates.build_rows(ranking), caption)
+    outputs.table(
+        "Learning rates, by validation accuracy", rates.build_rows(ranking), caption, RATES
+    )
     if prefix is not None:
         figure = figures.draw_rates(runs, best, f"Learning rates ({runs['data_kind'].iloc[0]})")
         seeds = f"Dots are runs, and lines their means; seeds: {runs['seed'].nunique()}."
@@ -73,11 +75,14 @@ def _draw_curves(results: Results, outputs: Outputs, prefix: str, notes: list[st
     if passive.empty:
         outputs.lines.append(f"No {OVERLAP}: it needs the random condition.")
         return
+    theirs = authors.read_overlap(results.folder)
     figure = figures.draw_overlap(
-        passive, f"Mechanisms that pick the same object ({first['data_kind']})"
+        passive, theirs, f"Mechanisms that pick the same object ({first['data_kind']})"
     )
     seeds = describe_seeds(mean_over_seeds(passive, ["step"], "overlap_all"))
     notes = ["Agents trained with random selection.", seeds, *notes]
+    if theirs is not None:
+        notes.insert(1, "Dashed lines are the means of the authors' own runs, on their data.")
     plotting.save(figure, outputs, prefix + OVERLAP, notes)
 
 

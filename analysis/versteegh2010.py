@@ -32,15 +32,17 @@ def analyse(results: Results, outputs: Outputs) -> None:
 def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> None:
     summary = mean_over_seeds(results.finished, ["lambda", "theta"], "accuracy")
     caption = " ".join([describe_seeds(summary), *results.notes()])
-    outputs.table("Final accuracy", _rows(summary), caption)
+    outputs.table("Final accuracy", _rows(summary, results), caption)
     if prefix is not None:
         _draw_all(results, summary, outputs, prefix)
 
 
-def _rows(summary: pd.DataFrame) -> list[list[str]]:
-    """One row a theta, which fits a terminal better than the paper's orientation."""
+def _rows(summary: pd.DataFrame, results: Results) -> list[list[str]]:
+    """Give each theta a row, which fits a terminal better than the paper's orientation."""
     cells = summary.assign(cell=format_mean(summary, ".3f"))
     cells = cells.pivot(index="theta", columns="lambda", values="cell")
+    thetas = [value for value in results.planned["theta"] if value in cells.index]
+    cells = cells.loc[thetas, [value for value in results.planned["lambda"] if value in cells]]
     rows = [["θ", *(f"λ = {value:g}" for value in cells.columns)]]
     return rows + [[f"{theta:g}", *row.fillna("-")] for theta, row in cells.iterrows()]
 

@@ -14,7 +14,7 @@ from replicate.engine.task import make_task
 from replicate.options import RunOptions
 from replicate.planning.resolve import make_plan
 from replicate.storage.store import Store
-from replicate.study_ledger import check_ledger
+from replicate.study_ledger import open_ledger
 from trainables.own.locations import import_path
 from trainables.worker.events import Outcome
 from trainables.worker.isolation import Isolation
@@ -57,7 +57,7 @@ def isolated_milliseconds(folder):
     """Return the median time from one outcome to the next, on one worker."""
     options = RunOptions(seeds=RUNS, store=str(folder / "results"))
     plan = make_plan(str(folder / "study.toml"), options)
-    job, _ = make_job(check_ledger(plan, Store(options.store), options, None), options)
+    job, _ = make_job(open_ledger(plan, Store(options.store), options, None), options)
     isolation, times = Isolation(*make_task(job, folder), import_path()), []
 
     def note(event):

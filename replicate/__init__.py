@@ -1,7 +1,7 @@
 """The service: plans studies, runs them on Ray Tune, stores the results and judges claims."""
 
-from replicate.api import load, run
+from replicate.api import judge, load, run
 from replicate.verdicts.results import Results
 from trainables.errors import InputError
 
-__all__ = ["InputError", "Results", "load", "run"]
+__all__ = ["InputError", "Results", "judge", "load", "run"]

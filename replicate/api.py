@@ -1,9 +1,13 @@
-"""`replicate.run` and `replicate.load`, for scripts and notebooks."""
+"""`replicate.run`, `replicate.judge` and `replicate.load`, for scripts and notebooks."""
 
 import os
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from replicate.verdicts.results import Results
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Location = str | os.PathLike[str]
 
@@ -25,6 +29,27 @@ def run(study: Location, *, quiet: bool = False, **options: Any) -> Results:
     with Listener() if quiet else Terminal() as listener:
         study_run = run_study(os.fspath(study), RunOptions(**options), listener)
     return study_run.results()
+
+
+def judge(
+    table: "Location | pd.DataFrame",
+    claims: Location | Sequence[Mapping[str, Any]],
+    *,
+    quiet: bool = False,
+    **options: Any,
+) -> Results:
+    """Judge claims on a table of results from anywhere, and write a report.
+
+    `table` is a DataFrame, or a CSV or Parquet file. `claims` is a TOML file, or a list of dicts
+    with a claim's keys. The options are the command's: `seed`, `step`, `store` and `name`.
+    """
+    from replicate.cli.studies import show_results
+    from replicate.judging import judge_table
+
+    folder, summary = judge_table(table, claims, **options)
+    if not quiet:
+        show_results(folder, summary)
+    return folder.read()
 
 
 def load(folder: Location) -> Results:

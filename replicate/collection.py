@@ -16,11 +16,11 @@ from replicate.planning.checks import unknown_metrics
 from replicate.reporting.publish import Publisher
 from replicate.storage.freshness import InputCheck
 from replicate.storage.outbox import Outbox
-from replicate.storage.record import Origin
+from replicate.storage.record import Origin, condition_of
 from replicate.storage.recorder import Recorder
-from replicate.study_ledger import StudyLedger, condition_of
+from replicate.study_ledger import StudyLedger
 from trainables.errors import unknown_name
-from trainables.worker.events import Checkpoint, Event, Outcome, RunFile
+from trainables.worker.events import Event, Outcome
 
 FAILURES_BEFORE_STOP = 8
 SECONDS_BETWEEN_TABLES = 20
@@ -50,6 +50,7 @@ class Collector:
         self._recorder = outbox.patiently(
             lambda: Recorder(ledger, check, outbox, origin, on_cluster=bool(options.address))
         )
+        self._recorder.recall_leftovers(ledger.earlier.all_records() if ledger.earlier else ())
         self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
         self._computed = self._failed = 0
         self._metrics: set[str] = set()
@@ -95,12 +96,8 @@ class Collector:
             self._write_tables_if_due()
 
     def _record(self, event: Event) -> Event:
-        if isinstance(event, Checkpoint):
-            self._recorder.add_checkpoint(event)
-        elif isinstance(event, RunFile):
-            self._recorder.add_file(event)
-        elif isinstance(event, Outcome):
-            event = self._recorder.add_outcome(event)
+        event = self._recorder.add(event)
+        if isinstance(event, Outcome):
             # In a search, a timeout only makes its candidate lose.
             is_lost = event.timeout and self.ledger.is_searching()
             if event.result.status == "failed" and not is_lost:

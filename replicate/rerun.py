@@ -28,8 +28,8 @@ from trainables.errors import InputError
 from trainables.own.code import Code
 from trainables.own.locations import import_path
 from trainables.worker.compatibility import describe_versions
-from trainables.worker.events import Event, Outcome, RunFile
-from trainables.worker.execution import Execution
+from trainables.worker.events import Event, Outcome
+from trainables.worker.execution import Execution, train_here
 from trainables.worker.isolation import CannotImportError, Isolation
 from trainables.worker.shared_data import PackedData, pack_data
 
@@ -93,9 +93,8 @@ class Rerun:
             finally:
                 isolation.close()
         else:
-            run = replace(self.run, parameters=self.model.make_parameters(self.values))
-            (outcome,) = Execution(self.model, data).outcomes([run])
-            events.append(replace(outcome, versions=describe_versions(*task.libraries)))
+            versions = describe_versions(*task.libraries)
+            events += train_here(Execution(self.model, data), [self.run], versions)
         outcome = next(event for event in events if isinstance(event, Outcome))
         return origin.record(self.run, outcome), events
 
@@ -106,10 +105,7 @@ class Rerun:
         with Outbox(self._store, RunOptions.wait_for_store) as outbox:
             recorder = Recorder(ledger, self._check, outbox, self._origin, on_cluster=False)
             for event in events:
-                if isinstance(event, RunFile):
-                    recorder.add_file(event)
-                elif isinstance(event, Outcome):
-                    recorder.add_outcome(event)
+                recorder.add(event)
             recorder.write()
             outbox.settle()
 

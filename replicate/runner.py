@@ -15,13 +15,15 @@ from replicate.engine.job import make_job
 from replicate.engine.messages import EngineError, Job
 from replicate.listener import Listener
 from replicate.options import RunOptions
+from replicate.planning.header import Header
+from replicate.planning.plan import Plan
 from replicate.planning.resolve import make_plan
 from replicate.reporting.folder import StudyFolder, list_folders
 from replicate.reporting.publish import Publisher
 from replicate.storage.job_folders import check_outlives_job
 from replicate.storage.outbox import Outbox
 from replicate.storage.store import Store
-from replicate.study_ledger import StudyLedger, check_ledger, recall_ledger
+from replicate.study_ledger import StudyLedger, open_ledger, recall_ledger
 from replicate.verdicts.results import Results
 from trainables.errors import InputError
 
@@ -43,17 +45,18 @@ class StudyRun:
 
 
 def run_study(study: str, options: RunOptions, listener: Listener) -> StudyRun:
-    plan, store = make_plan(study, options), Store(options.store)
+    """Compute the runs of a study that the store lacks, and write its folder."""
+    plan, store = make_plan(study, options), Store(options.store)  # study file → planned runs
     check_outlives_job(store.root)
     folder = StudyFolder.within(store, Path(study).stem if options.name is None else options.name)
 
-    ledger = check_ledger(plan, store, options, folder.header())
+    ledger = open_ledger(plan, store, options, _last_header(folder, plan, store))  # minus stored
     ledger.slow = folder.slow_runs()
     publisher = Publisher(folder, ledger, options.command(study))
     listener.planned(folder, ledger, options)
-    job, schedule = make_job(ledger, options)
+    job, preview = make_job(ledger, options)
     if job:
-        listener.scheduled(schedule, options.address)
+        listener.scheduled(preview, options.address)
     if options.dry_run:
         return StudyRun(ledger, publisher, was_dry=True)
 
@@ -63,14 +66,33 @@ def run_study(study: str, options: RunOptions, listener: Listener) -> StudyRun:
             check_reachable(options.address)
         with _writing_to(store, publisher, options) as outbox:
             outbox.put_all(ledger.decisions.unsaved, ledger.unsaved)
-            if job:
+            if job:  # packs → Ray Tune → store
                 _catch_up_with_other_commands(publisher, ledger, outbox, listener)
                 _compute_missing_runs(job, Collector(ledger, publisher, outbox, listener, options))
                 listener.inputs_changed(ledger.check_again())
             outbox.settle()
-            summary = outbox.patiently(publisher.publish)
+            summary = outbox.patiently(publisher.write_tables_and_report)
     listener.published(summary)
     return StudyRun(ledger, publisher)
+
+
+def _last_header(folder: StudyFolder, plan: Plan, store: Store) -> Header | None:
+    """Find the study's last command. Under a new name, take that of the same project and model."""
+    if (header := folder.header()) or not plan.own_model:
+        return header
+    same = []
+    for other in list_folders(store):
+        with suppress(InputError):
+            header = other.header()
+            model = header.own_model if header else None
+            if (
+                header
+                and model
+                and (model.name, model.study_folder)
+                == (plan.own_model.name, plan.own_model.study_folder)
+            ):
+                same.append(header)
+    return max(same, key=lambda header: header.started_at, default=None)
 
 
 @contextmanager
@@ -115,7 +137,7 @@ def _catch_up_with_other_commands(
 
 
 def _compute_missing_runs(job: Job, collector: Collector) -> None:
-    """Whatever ends the work early, the results so far reach the store."""
+    """Start the engine, and collect its results. Those so far are stored, whatever ends it."""
     outbox = collector.outbox
     try:
         if collector.ledger.to_do():

@@ -1,24 +1,21 @@
 """One study set against the store, and which of its stored runs still count."""
 
-import json
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from replicate.options import RunOptions
-from replicate.planning.header import Header
+from replicate.planning.header import Generation, Header
 from replicate.planning.plan import Plan
 from replicate.search.replay import SearchReplay
 from replicate.storage.decisions import Decisions
-from replicate.storage.freshness import Changes, Check, InputCheck
+from replicate.storage.freshness import Check, InputCheck
 from replicate.storage.input_lists import InputLists, current_roots
 from replicate.storage.ledger import Ledger
-from replicate.storage.record import Record
+from replicate.storage.record import condition_of
 from replicate.storage.store import Store
-from trainables.contract import Run, public_values
+from trainables.contract import Run
 from trainables.own.fingerprints import UNSTABLE
-
-EARLIER_VERSIONS_TRIED = 3
 
 
 class Slow(NamedTuple):
@@ -29,13 +26,14 @@ class Slow(NamedTuple):
 
 
 class StudyLedger(Ledger):
-    """The ledger of a plan's runs. With a search, the stored runs decide what is planned next."""
+    """The ledger of a plan. With a search or `max_seeds`, the stored runs decide the next."""
 
     def __init__(self, plan: Plan, store: Store, check: Check, decisions: Decisions) -> None:
         super().__init__(store, check, decisions)
         self.whole_plan = plan
         self.slow: dict[str, Slow] = {}
-        self.superseded: list[tuple[Record, Changes]] = []  # outdated runs that had other ids
+        self.replacing: Generation | None = None  # what the study counted before this command
+        self.earlier: Ledger | None = None  # the same runs, if they had other ids then
         self.search = SearchReplay(plan, plan.study.search, self) if plan.study.search else None
         # A search has nothing to replicate until it has a winner.
         self.plan = replace(plan, conditions=[]) if self.search else plan
@@ -48,6 +46,21 @@ class StudyLedger(Ledger):
             if self.search.is_over and self.search.settings.replicate:
                 self.plan = replace(self.plan, conditions=self.search.winning_conditions())
         self.track(self.plan.runs)
+        while self._add_seeds():
+            self.track(self.plan.runs)
+
+    def _add_seeds(self) -> bool:
+        """Plan the next look of the claims that are open, once every run so far is stored."""
+        plan = self.plan
+        if len(plan.study.looks) == 1 or not plan.conditions or self.to_do():
+            return False
+        from replicate.looks import seeds_wanted  # which needs pandas
+
+        more_seeds = dict(plan.more_seeds)
+        for position, seeds in seeds_wanted(self, plan):
+            more_seeds[position] = max(seeds, more_seeds.get(position, 0))
+        self.plan = replace(plan, more_seeds=more_seeds)
+        return more_seeds != plan.more_seeds
 
     def to_do(self) -> list[Run[Any]]:
         """List what is left. What has failed or been slow goes last, so that it blocks nothing."""
@@ -98,43 +111,46 @@ class StudyLedger(Ledger):
         return sorted(keys)
 
 
-def condition_of(run: Run[Any]) -> str:
-    """Return a run's parameters as its record has them."""
-    return json.dumps(public_values(run.parameters))
-
-
 def recall_ledger(header: Header, store: Store) -> StudyLedger:
     """Set a study's folder against the store as its last `run` did, and look at no input."""
     check = Check(header.current_inputs, header.outdated_inputs)
-    return StudyLedger(header.plan(), store, check, Decisions(store))
+    ledger = StudyLedger(header.plan(), store, check, Decisions(store))
+    ledger.replacing = header.replacing
+    return ledger
 
 
-def check_ledger(plan: Plan, store: Store, options: RunOptions, last: Header | None) -> StudyLedger:
-    """Set a plan against the store, counting only runs whose inputs are unchanged."""
+def open_ledger(plan: Plan, store: Store, options: RunOptions, last: Header | None) -> StudyLedger:
+    """Set a plan against the store, counting only runs whose inputs are unchanged.
+
+    `last` is the header of the same study's last command.
+    """
+    replacing = _last_generation(plan, last)
+    current = [*last.current_inputs, *replacing.inputs] if last and replacing else []
+    roots, decisions = current_roots(plan.code), Decisions(store)
     check = InputCheck(
-        InputLists(store),
-        plan.code_fingerprints,
-        current_roots(plan.code),
-        last.current_inputs if last else (),
-        options.accept_changes,
+        InputLists(store), plan.code_fingerprints, roots, current, options.accept_changes
     )
-    decisions = Decisions(store)
-    ledgers = [StudyLedger(plan, store, check, decisions)]
-    # An edit gives new ids. Under the earlier ones are the runs to name as changed, or to keep.
-    if ledgers[0].to_do() or options.recompute:
-        versions = store.versions_of(plan.model.name)
-        versions.sort(key=lambda version: not last or version[0] != last.model_version)
-        earlier = [plan.with_ids_of(*version) for version in versions]
-        earlier = [other for other in earlier if other.ids != plan.ids][:EARLIER_VERSIONS_TRIED]
-        ledgers += [StudyLedger(other, store, check, decisions) for other in earlier]
+    ledger, earlier = StudyLedger(plan, store, check, decisions), None
 
+    # An edit gives new ids. Under the earlier ones are the runs to name as changed, or to keep.
+    if replacing and (ledger.to_do() or options.recompute):
+        earlier_plan = plan.with_ids_of(replacing.ids, replacing.parameters)
+        if earlier_plan.ids != plan.ids:
+            earlier = StudyLedger(earlier_plan, store, check, decisions)
     if options.recompute:
-        histories = [history for ledger in ledgers for history in ledger.history.values()]
-        decisions.set_aside(record for history in histories for record in history)
-        return StudyLedger(plan, store, check, decisions)
-    chosen = max(ledgers, key=StudyLedger.count_stored)
-    fullest = max(ledgers, key=lambda ledger: ledger.count_stored() + len(ledger.outdated))
-    if fullest is not chosen:
-        chosen.superseded = list(fullest.outdated.values())
-    decisions.accept(chosen.accepted.values())
-    return chosen
+        counted = [ledger, earlier] if earlier and earlier.count_stored() else [ledger]
+        decisions.set_aside(record for one in counted for record in one.all_records())
+        ledger = StudyLedger(plan, store, check, decisions)
+    elif earlier and earlier.count_stored() > ledger.count_stored():
+        ledger, earlier = earlier, None
+    decisions.accept(ledger.accepted.values())
+    ledger.replacing, ledger.earlier = replacing, earlier
+    return ledger
+
+
+def _last_generation(plan: Plan, last: Header | None) -> Generation | None:
+    """Find the results that the user last had of this model, which --accept-changes would keep."""
+    if not last or last.study.model != plan.study.model:
+        return None
+    is_going_on = last.replacing and last.model_version == plan.ids.version
+    return last.replacing if is_going_on else last.generation()

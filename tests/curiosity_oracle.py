@@ -61,6 +61,7 @@ def train_step(agent, optimiser, scenes, words, chosen):
         loss.item(),
         int((outputs.argmax(1) == chosen).sum()),
         int((logits.argmax(1) == heard).sum()),
+        int((outputs.max(1).values == outputs.min(1).values).sum()),
     )
 
 

@@ -202,6 +202,10 @@ class Model(ABC, Generic[P, D]):
     def evidence(self, data: DataInfo) -> Evidence:
         return "original"
 
+    def derive(self, curves: Mapping[str, Any]) -> dict[str, Any]:
+        """Compute further columns from the curves of all runs, which need no new runs."""
+        return {}
+
     def may_guide_search(self, metric: str) -> bool:
         """False for what is measured on test data."""
         return not re.search(r"(?<![A-Za-z])(test|TEST)(?![a-z])|Test(?![a-z])", metric)

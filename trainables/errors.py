@@ -22,6 +22,13 @@ def unknown_name(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}.{hint} Valid: {', '.join(choices) or 'none'}.")
 
 
+def suggest(name: str, valid: Iterable[object]) -> str:
+    """Return a remark that names the nearest valid name, if any is near."""
+    choices = {str(choice).lower(): choice for choice in valid}
+    nearest = get_close_matches(name.lower(), choices, n=1, cutoff=0.8)
+    return f"; did you mean {choices[nearest[0]]}?" if nearest else ""
+
+
 def list_problems(headline: str, problems: Sequence[str], shown: int = 20) -> InputError:
     if len(problems) == 1:
         return InputError(f"{headline} {problems[0]}")
@@ -29,6 +36,11 @@ def list_problems(headline: str, problems: Sequence[str], shown: int = 20) -> In
     if len(problems) > shown:
         lines.append(f"  and {len(problems) - shown} more")
     return InputError("\n".join([headline, *lines]))
+
+
+def last_line(text: str) -> str:
+    """Return the line that sums up a traceback."""
+    return text.strip().rpartition("\n")[2]
 
 
 def plural(count: int, noun: str) -> str:

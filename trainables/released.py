@@ -25,13 +25,13 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="92cc1d8391b02c7",
+        code="419cf83d44a5256",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),
     "curiosity": Release(
         version=1,
-        code="bd27f805b460f14",
+        code="17eedc8f92ffdec",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }
@@ -45,8 +45,8 @@ def current_version(model: str) -> int:
 def code_digest(model: str) -> str:
     """Hash a model's lines of code. Its data/ folder counts through the data's own hash."""
     digest = hashlib.sha256()
-    files = [*sorted((PACKAGE / model).glob("[!.]*.py")), *map(PACKAGE.joinpath, SHARED_FILES)]
-    for file in files:
+    files = [*sorted((PACKAGE / model).rglob("[!.]*.py")), *map(PACKAGE.joinpath, SHARED_FILES)]
+    for file in (file for file in files if file.parent.name != "data"):
         for line in file.read_bytes().splitlines():
             if line.strip() and not line.lstrip().startswith(b"#"):
                 digest.update(line.rstrip() + b"\n")

@@ -25,12 +25,16 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
 class _VectorType(types.Type):
+    """numba's type for a vector of floats."""
+
     def __init__(self) -> None:
         super().__init__(name=f"float32x{LANES}")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
+    """How LLVM holds such a vector."""
+
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 

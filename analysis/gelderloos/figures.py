@@ -44,7 +44,7 @@ def draw_learning(curves: pd.DataFrame, score: str, baseline: float, title: str)
     return figure
 
 
-def draw_overlap(curves: pd.DataFrame, title: str) -> Figure:
+def draw_overlap(curves: pd.DataFrame, authors: pd.DataFrame | None, title: str) -> Figure:
     figure = Figure(figsize=(6.6, 3.3), layout="constrained")
     axes = figure.subplots()
     for (column, label), colour, marker in zip(
@@ -52,10 +52,16 @@ def draw_overlap(curves: pd.DataFrame, title: str) -> Figure:
     ):
         summary = mean_over_seeds(curves, ["step"], column)
         plotting.draw_band(axes, summary, "step", colour, label=label, marker=marker, markevery=0.1)
+        if authors is not None:
+            axes.plot(authors[column], color=colour, ls="--", lw=1)
+            continue
         for epoch, share in published.OVERLAPS.get(column, {}).items():
             if epoch <= curves["step"].max():
                 plotting.mark_published(axes, epoch, share, colour)
-    plotting.explain_published(axes, "paper")
+    if authors is None:
+        plotting.explain_published(axes, "paper")
+    else:
+        axes.plot([], [], color="0.2", ls="--", lw=1, label="the authors' runs")
     axes.set(title=title, xlabel="Epoch", ylabel="Share of validation scenes", ylim=(0, 1.02))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))

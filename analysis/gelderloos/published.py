@@ -1,7 +1,8 @@
 """What Gelderloos, Mahmoudi Kamelabad and Alishahi (2020) report."""
 
 CONDITIONS = ("random", "plasticity", "novelty", "curiosity")
-SEEDS = 20
+SEEDS = {1, 12, 23, 34, 45, 56, 67, 78, 89, 90, 100, 123, 234, 345, 456, 567, 678, 789, 890, 901}
+VALIDATION_SCENES = 1000
 LEARNING_RATE = 0.001
 
 # Table 1: mean and standard deviation.

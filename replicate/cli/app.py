@@ -23,6 +23,7 @@ from trainables.errors import InputError
 
 COMMANDS = {
     "run": "Compute the runs of a study that the store lacks, and write its report.",
+    "judge": "Judge claims on a table of results from anywhere.",
     "status": "Show how far the store's studies have come.",
     "report": "Rebuild a study's tables, verdicts and report.",
     "logs": "Show what a run printed.",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import starmap
 
 from replicate.cli.console import out
 from replicate.storage.decisions import SET_ASIDE
@@ -33,11 +34,15 @@ def describe_change(key: str, now: str = "") -> str:
 def show_changes(changed: Collection[tuple[Record, Changes]], heading: str, advice: str) -> None:
     if not changed:
         return
-    counts = Counter(item for _, changes in changed for item in changes.items())
+    counts = Counter(
+        text
+        for _, changes in changed
+        for text in sorted(set(starmap(describe_change, changes.items())))
+    )
     out.print(f"{heading}: {plural(len(changed), 'stored run')}, as")
-    for (key, now), count in counts.most_common(CHANGES_LISTED):
+    for text, count in counts.most_common(CHANGES_LISTED):
         some = f" ({plural(count, 'run')})" if count < len(changed) else ""
-        out.print(f"  {describe_change(key, now)}{some}")
+        out.print(f"  {text}{some}")
     if len(counts) > CHANGES_LISTED:
         out.print(f"  and {len(counts) - CHANGES_LISTED} more inputs have changed")
     if advice:

@@ -52,6 +52,8 @@ class _Output:
 
 
 class _Terminal(Console):
+    """One of the two standard streams."""
+
     def __init__(self, stream: str) -> None:
         plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
         self._output = _Output(stream)
@@ -66,6 +68,8 @@ out, err = _Terminal("stdout"), _Terminal("stderr")
 
 
 class _Printer(logging.Handler):
+    """Prints a log record in the style of its level."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.ERROR:
             err.print(f"error: {record.getMessage()}", style="red")

@@ -21,8 +21,9 @@ from replicate.listener import Listener
 from replicate.options import RunOptions
 from replicate.planning.plan import count_runs
 from replicate.reporting.folder import StudyFolder
+from replicate.storage.record import condition_of
 from replicate.study_ledger import StudyLedger, recall_ledger
-from trainables.errors import InputError
+from trainables.errors import InputError, plural
 from trainables.worker.events import Event, Notice, Outcome, Underway
 
 FAILURES_SHOWN = 20
@@ -48,6 +49,8 @@ class Terminal(Listener):
         self._recomputes = options.recompute
         self._folder, self._ledger, plan = folder, ledger, ledger.whole_plan
         counts = f"conditions: {len(plan.conditions)}, seeds: {plan.study.seeds}"
+        if later := plan.study.looks[1:]:
+            counts += f", and {' or '.join(map(str, later))} where a claim is still open"
         out.print(f"Study {folder.name}: {plan.model.name}; {counts}")
         for size in plan.sizes:
             out.print(f"Data: {plan.data.kind} ({plan.data.name}); {size}".removesuffix("; "))
@@ -61,7 +64,11 @@ class Terminal(Listener):
             out.print("Every run is computed again. The old records stay in the store.")
         else:
             advice = "They will be computed again; --accept-changes keeps them."
-            show_changes(ledger.superseded or list(ledger.outdated.values()), "Out of date", advice)
+            earlier = ledger.earlier.outdated if ledger.earlier else {}
+            is_replacing = len(earlier) > ledger.count_stored() + len(ledger.outdated)
+            show_changes(
+                (earlier if is_replacing else ledger.outdated).values(), "Out of date", advice
+            )
             show_changes(ledger.accepted.values(), "Kept, though out of date", "")
         self.recounted()
         with suppress(InputError):  # the earlier study's parameters are no longer the model's
@@ -85,6 +92,13 @@ class Terminal(Listener):
             total = search.settings.candidates * len(search.contests)
             ending = "; replicating the winner" if search.is_over else ""
             out.print(f"Search: {judged} of {total} candidates judged{ending}")
+        if (more := self._ledger.plan.more_seeds) and self._computed:
+            conditions = plural(
+                len({condition_of(run) for run in self._ledger.to_do()}), "condition"
+            )
+            out.print(
+                f"Claims are still open: going on to {max(more.values())} seeds in {conditions}"
+            )
         costs = {run_id: estimate.seconds or 1 for run_id, estimate in estimates.items()}
         reused = len(self._ledger.runs) - len(costs) - self._computed
         self._progress = BatchProgress(costs, reused, self._computed)
@@ -107,7 +121,7 @@ class Terminal(Listener):
 
     def inputs_changed(self, keys: Sequence[str]) -> None:
         if keys:
-            named = "; ".join(map(describe_change, keys[:CHANGES_LISTED]))
+            named = "; ".join(dict.fromkeys(map(describe_change, keys[:CHANGES_LISTED])))
             log.warning(
                 f"while the study ran, {named}. The same command computes the runs that read it "
                 "before then again."

@@ -40,7 +40,7 @@ def command(
     changes = rerun.changes()
     again, events = rerun.compute(debugs=pdb)
     if again.status == "failed":
-        out.print(again.error, style="red")
+        out.print("The run failed." if pdb else again.error, style="red")
         return FAILED
 
     before = json.loads(stored.metrics)
@@ -62,9 +62,18 @@ def command(
     return OK
 
 
+def _holds_stored(part: str, stored: Record, again: Record) -> bool:
+    """Compare a part of two records. A later release may add columns to a shipped model's curve."""
+    before, now = getattr(stored, part), getattr(again, part)
+    if part == "curve" and before and now and ":" not in stored.model:
+        columns = json.loads(now)
+        return all(columns.get(name) == values for name, values in json.loads(before).items())
+    return bool(before == now)
+
+
 def _show_difference(stored: Record, again: Record) -> bool:
     parts = ("status", "metrics", "curve", "items")
-    differing = [part for part in parts if getattr(again, part) != getattr(stored, part)]
+    differing = [part for part in parts if not _holds_stored(part, stored, again)]
     if not differing:
         out.print("Identical to the stored run.")
         return False

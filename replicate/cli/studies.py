@@ -18,7 +18,7 @@ from replicate.storage.outbox import find_unsent
 from replicate.storage.store import Store
 from replicate.study_ledger import StudyLedger
 from trainables.contract import Run
-from trainables.errors import InputError, plural
+from trainables.errors import InputError, last_line, plural
 
 RUNS_LISTED = 10
 CAUSES_LISTED = 3
@@ -49,6 +49,8 @@ def for_each_study(
             continue
         if ledger:
             show_status(folder, ledger)
+        elif header.source:
+            out.print(f"{folder.name}: {plural(header.planned_runs, 'run')} from {header.source}")
         else:
             runs = plural(len(folder.finished_rows()), "finished run")
             out.print(f"{folder.name}: {runs} in its own tables, as the store cannot give them all")
@@ -116,9 +118,8 @@ def describe_slow_run(ledger: StudyLedger, run_id: str) -> str:
 
 
 def describe_failure(plan: Plan, run: Run[Any], error: str | None, host: str) -> str:
-    last_line = (error or "").strip().rpartition("\n")[2]
     where = f" on {host}" if host and host != platform.node() else ""
-    return f"Run {run.id} failed{where} ({plan.label(run)}): {last_line}"
+    return f"Run {run.id} failed{where} ({plan.label(run)}): {last_line(error or '')}"
 
 
 def _show_disagreements(ledger: StudyLedger) -> None:

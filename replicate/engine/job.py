@@ -11,7 +11,7 @@ from replicate.study_ledger import StudyLedger
 
 
 def make_job(ledger: StudyLedger, options: RunOptions) -> tuple[Job | None, Schedule | None]:
-    """Return the job, if any run is missing, and its schedule, if it runs on this machine."""
+    """Return the job, if any run is missing, and a preview of its schedule on this machine."""
     plan, to_do, store = ledger.plan, ledger.to_do(), ledger.store
     if not to_do:
         return None, None

@@ -5,7 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from replicate.study_ledger import Slow, StudyLedger, condition_of
+from replicate.storage.record import condition_of
+from replicate.study_ledger import Slow, StudyLedger
 from trainables.worker.events import Checkpoint, Event, Outcome, Underway
 
 MIN_SECONDS = 10

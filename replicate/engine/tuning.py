@@ -31,7 +31,9 @@ INSTALL_ADVICE = "Install the driver's versions on every node."
 
 
 @dataclass
-class _Underway:
+class _TrialsRuns:
+    """A trial's runs."""
+
     runs: dict[str, Run[Any]]  # without an outcome so far
     was_alone: bool
 
@@ -44,7 +46,7 @@ class PackQueue(Searcher):
     ) -> None:
         super().__init__(metric="training_iteration", mode="max")
         self.packer = schedule.packer()
-        self._underway: dict[str, _Underway] = {}
+        self._underway: dict[str, _TrialsRuns] = {}
         self._deaths: dict[str, int] = {}
         self._checkpointed, self._sources, self._send = batch.checkpointed, sources, send
         self._dead_nodes = _count_dead_nodes()
@@ -53,7 +55,7 @@ class PackQueue(Searcher):
         if not (pack := self.packer.take()):
             return None if self._underway else Searcher.FINISHED
         runs = {run.id: run for run in pack}
-        self._underway[trial_id] = _Underway(runs, was_alone=len(pack) == 1)
+        self._underway[trial_id] = _TrialsRuns(runs, was_alone=len(pack) == 1)
         checkpoints = self._fetch_checkpoints(runs.keys() & self._checkpointed)
         plain = [replace(run, parameters=public_values(run.parameters)) for run in pack]
         linger = linger_seconds(self.packer.workers)
@@ -117,6 +119,8 @@ class PackQueue(Searcher):
 
 
 class _Relay(tune.Callback):
+    """Passes what Tune hears of its trials on to the queue."""
+
     def __init__(self, queue: PackQueue, job: Job, send: Send) -> None:
         self._queue, self._job, self._send = queue, job, send
         self._running: set[str] = set()
@@ -165,6 +169,7 @@ def _count_dead_nodes() -> int:
 def run_schedule(
     job: Job, batch: Batch, schedule: Schedule, worker: WorkerSetup, folder: Path, send: Send
 ) -> None:
+    """Have Tune train a batch, one trial per pack."""
     queue = PackQueue(schedule, batch, [str(job.unsent), f"{job.store}/_store"], send)
     # With a searcher, Tune would otherwise start one trial at a time.
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(schedule.workers)

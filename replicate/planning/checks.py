@@ -30,7 +30,7 @@ def check_study(study: Study, model: Model[Any, Any]) -> Study:
 
 
 def unknown_metrics(study: Study, known: Collection[str]) -> list[str]:
-    named = [metric for claim in study.claims for metric in claim.metrics]
+    named = [metric for claim in study.claims for metric in (*claim.metrics, *claim.at_least)]
     named += study.search.metrics if study.search else []
     return [metric for metric in dict.fromkeys(named) if metric not in (*known, "seconds")]
 
@@ -72,9 +72,8 @@ def _check_search(
 
 def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -> claims.Claim:
     def canonical(name: str, values: Any) -> Any:
-        listed = values if isinstance(values, list) else [values]
         if name == "variant":
-            for variant in listed:
+            for variant in claims.listed(values):
                 if variant not in list(study.variants):
                     raise unknown_name("variant", str(variant), study.variants)
         elif name not in claims.NOT_PARAMETERS:

@@ -4,13 +4,15 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
+from trainables.errors import unknown_name
+
 # Parameter values, and perhaps a `metric` and a curve's `step`. A list means each of its values.
 Selector = dict[str, Any]
 NOT_PARAMETERS = ("metric", "step")
 
 # The keys that a kind needs, and those that it may have, beside those of every claim.
 KEYS = {
-    "beats": ({"a", "b"}, set()),
+    "beats": ({"a", "b"}, {"margin"}),
     "no_worse": ({"a", "b", "margin"}, set()),
     "about": ({"margin"}, {"a", "b", "value"}),
     "varies_less": ({"a", "b"}, set()),
@@ -19,6 +21,7 @@ KEYS = {
     "mcnemar": ({"a", "b"}, set()),
 }
 COMMON = {"claim", "kind", "metric", "published", "where", "mean_over", "diverged_as", "better"}
+COMMON |= {"paired", "over_items", "at_least"}
 
 
 class Claim(BaseModel):
@@ -27,13 +30,16 @@ class Claim(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     claim: str = Field(min_length=1)
-    kind: Literal["beats", "no_worse", "about", "varies_less", "gains_more", "peaks", "mcnemar"]
+    kind: str
     metric: str
     published: str | None = None  # marks a paper's claim, which only fitting data can judge
     better: Literal["higher", "lower"] = "higher"
     where: Selector = {}
     mean_over: list[str] = []
     diverged_as: FiniteFloat | None = None
+    paired: bool = True
+    over_items: bool = False  # the test items count as drawn at random, like the seeds
+    at_least: dict[str, FiniteFloat] = {}  # of these metrics, or the runs cannot test it
 
     a: Selector | None = None
     b: Selector | None = None
@@ -56,6 +62,16 @@ class Claim(BaseModel):
         return [self.metric, *(str(name) for names in others for name in listed(names))]
 
     @property
+    def is_on_items(self) -> bool:
+        return self.over_items or self.kind == "mcnemar"
+
+    @property
+    def compared(self) -> list[str]:
+        """The parameters in which the claim's sides differ."""
+        sides = [selector or {} for selector in (self.a, self.b, self.here, self.there)]
+        return [*filter(None, [self.over]), *(name for side in sides for name in side)]
+
+    @property
     def named(self) -> set[str]:
         """The parameters that the claim speaks of. It is judged for each value of any other."""
         in_selectors = {name for selector in self.selectors.values() for name in selector}
@@ -63,6 +79,8 @@ class Claim(BaseModel):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
+        if self.kind not in KEYS:
+            raise ValueError(str(unknown_name("kind", self.kind, KEYS)))
         needed, optional = KEYS[self.kind]
         given = {key for key, value in self if value is not None} - COMMON
         if missing := needed - given:
@@ -73,8 +91,15 @@ class Claim(BaseModel):
             raise ValueError("a claim of kind about needs either value or b.")
         if self.window and not self.window[0] <= (self.at or 0) <= self.window[1]:
             raise ValueError(f"at lies outside the window {self.window}.")
-        if self.kind == "mcnemar" and (self.mean_over or self.diverged_as is not None):
-            raise ValueError("a claim of kind mcnemar takes neither mean_over nor diverged_as.")
+        has_step = any("step" in selector for selector in self.selectors.values())
+        if self.is_on_items and (
+            self.mean_over or self.diverged_as is not None or has_step or not self.paired
+        ):
+            raise ValueError(
+                "a claim on test items takes no mean_over, diverged_as, step or paired."
+            )
+        if self.over_items and self.kind == "varies_less":
+            raise ValueError("a claim of kind varies_less takes no over_items.")
         self._check_selectors()
         return self
 
@@ -82,8 +107,9 @@ class Claim(BaseModel):
         for selector in self.selectors.values():
             if empty := [name for name, values in selector.items() if values == []]:
                 raise ValueError(f"the list for {empty[0]} is empty.")
-            if any(type(step) not in (int, float) for step in listed(selector.get("step", []))):
-                raise ValueError(f"step takes numbers; got {selector['step']!r}.")
+            for step in listed(selector.get("step", [])):
+                if type(step) not in (int, float) and step not in ("best", "last"):
+                    raise ValueError(f'step takes numbers, "best" or "last"; got {step!r}.')
         a, b = self.a or {}, self.b
         if b is not None and a.keys() == b.keys():
             shared = (any(value in listed(b[name]) for value in listed(a[name])) for name in a)

@@ -7,10 +7,19 @@ from typing import Any
 from pydantic import BaseModel, Field, model_validator
 
 from replicate.planning.own_model import OwnModel
-from replicate.planning.plan import Ids, Plan, expand_conditions, first_ids
+from replicate.planning.plan import IdScheme, Plan, expand_conditions, first_id_scheme
 from replicate.planning.registry import find_model
 from replicate.planning.study import Study
 from trainables.contract import DataInfo, Evidence
+from trainables.own.signature import public_name
+
+
+class Generation(BaseModel):
+    """Which records a study counted: those with these ids, and with these inputs."""
+
+    ids: IdScheme
+    parameters: list[str]  # that its model had
+    inputs: list[str]
 
 
 class Header(BaseModel):
@@ -19,17 +28,19 @@ class Header(BaseModel):
     name: str = ""
     study: Study
     data: DataInfo
+    source: str | None = None  # the name of a table from elsewhere, which no study here made
     own_model: OwnModel | None = None
     model_version: int | None = None
-    implied: dict[str, Any] = {}  # with the version, the `Ids` of its runs
+    implied: dict[str, Any] = {}  # with the version, the `IdScheme` of its runs
     current_inputs: list[str] = []  # the input lists of the records that count
     outdated_inputs: list[str] = []  # and of those that no longer do
+    replacing: Generation | None = None  # while the runs that take its place are unfinished
     command: str = ""
     study_file: str = ""  # its text, for the report
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     published_at: datetime | None = None  # once that command has written its report
 
-    parameters: dict[str, list[Any]] = {}  # each with its planned values
+    parameters: dict[str, list[Any]] = {}  # each with its planned values, in the study's order
     planned_runs: int = 0
     is_complete: bool = False
     evidence: Evidence = "original"
@@ -37,11 +48,11 @@ class Header(BaseModel):
     departures: list[str] = []
 
     @classmethod
-    def describe(cls, plan: Plan, **facts: Any) -> "Header":
-        model, planned = plan.model, dict[str, set[Any]]()
+    def of_plan(cls, plan: Plan, **facts: Any) -> "Header":
+        model, planned = plan.model, dict[str, dict[Any, None]]()
         for condition in plan.conditions:
             for name, value in condition.values.items():
-                planned.setdefault(name, set()).add(value)
+                planned.setdefault(name, {})[value] = None
         caveats = [model.verdict_caveat, plan.study.caveat.rstrip(".")]
         return cls(
             study=plan.study,
@@ -50,7 +61,7 @@ class Header(BaseModel):
             model_version=plan.ids.version,
             implied=plan.ids.implied,
             study_file=plan.study_file,
-            parameters={name: sorted(values) for name, values in planned.items()},
+            parameters={name: list(values) for name, values in planned.items()},
             planned_runs=len(plan.runs),
             evidence=model.evidence(plan.data),
             verdict_caveat="; ".join(filter(None, caveats)),
@@ -58,13 +69,20 @@ class Header(BaseModel):
             **facts,
         )
 
+    def generation(self) -> Generation:
+        signature = self.own_model.signature if self.own_model else None
+        names = map(public_name, signature.arguments) if signature else self.parameters
+        ids = IdScheme(self.model_version or 1, self.implied)
+        # Format 1 names no inputs, and its records have none.
+        return Generation(ids=ids, parameters=list(names), inputs=self.current_inputs or [""])
+
     def plan(self) -> Plan:
         """Rebuild the plan, far enough to name and tabulate its stored runs."""
         study, own_model = self.study, self.own_model
         model = own_model.without_code(study) if own_model else find_model(study.model)
-        ids = Ids(self.model_version or model.version, self.implied)
+        ids = IdScheme(self.model_version or model.version, self.implied)
         if not own_model:  # which may have gained parameters since
-            ids = replace(ids, implied=first_ids(model).implied | self.implied)
+            ids = replace(ids, implied=first_id_scheme(model).implied | self.implied)
         conditions = expand_conditions(study, model)
         return Plan(study, model, self.data, conditions, own_model, self.study_file, ids)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations, product
+from itertools import combinations, compress, product
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Ids:
+class IdScheme:
     """What a run's id takes from its model."""
 
     version: int
@@ -58,7 +58,7 @@ class Plan:
     conditions: list[Condition]
     own_model: OwnModel | None
     study_file: str  # its text
-    ids: Ids
+    ids: IdScheme
 
     # The rest is needed only to compute runs, and a plan read from a study's folder lacks it.
     wants_weights: bool = False
@@ -67,9 +67,25 @@ class Plan:
     data_file: Path | None = None
     sizes: Sequence[str] = ()  # what the runs will use of the data, in words
 
+    # The seeds of conditions that an open claim has asked more for, by their position.
+    more_seeds: Mapping[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def entries(self) -> list[tuple[Run[Any], Condition]]:
+        """Each planned run with its condition, seed by seed."""
+        counts = [
+            self.more_seeds.get(position, self.study.seeds)
+            for position in range(len(self.conditions))
+        ]
+        entries: list[tuple[Run[Any], Condition]] = []
+        for seed in range(max(counts, default=0)):
+            conditions = list(compress(self.conditions, (seed < count for count in counts)))
+            entries += zip(self.make_runs(conditions, [seed]), conditions, strict=True)
+        return entries
+
     @cached_property
     def runs(self) -> list[Run[Any]]:
-        return self.make_runs(self.conditions, range(self.study.seeds))
+        return [run for run, _ in self.entries]
 
     def make_runs(self, conditions: Sequence[Condition], seeds: Iterable[int]) -> list[Run[Any]]:
         """Make the runs seed by seed, so that a partial study has every condition."""
@@ -90,9 +106,10 @@ class Plan:
     def code_fingerprints(self) -> dict[str, str]:
         return code_fingerprints(self.model, self.code)
 
-    def with_ids_of(self, version: int, parameters: Collection[str]) -> "Plan":
+    def with_ids_of(self, ids: IdScheme, parameters: Collection[str]) -> "Plan":
         """Return the plan under the ids of an earlier version, which had these parameters."""
-        return replace(self, ids=Ids(version, _defaults_beside(parameters, self.model)))
+        implied = _defaults_beside(parameters, self.model) | ids.implied
+        return replace(self, ids=IdScheme(ids.version, implied))
 
     def label(self, run: Run[Any]) -> str:
         values, study = public_values(run.parameters), self.study
@@ -102,11 +119,11 @@ class Plan:
         return " ".join([*(f"{key}={values[key]}" for key in shown), f"seed={run.seed}"])
 
 
-def first_ids(model: Model[Any, Any]) -> Ids:
+def first_id_scheme(model: Model[Any, Any]) -> IdScheme:
     """Return the ids that a model's runs get in a store that has none of them."""
     if model.name not in RELEASES:
-        return Ids(model.version)
-    return Ids(
+        return IdScheme(model.version)
+    return IdScheme(
         model.version, _defaults_beside(RELEASES[model.name].first_parameters.split(), model)
     )
 
@@ -122,13 +139,15 @@ def code_fingerprints(model: Model[Any, Any], code: Code | None) -> dict[str, st
     return {f"{CODE}:{name}": value for name, value in code.hashes.items()}
 
 
-def identifying(values: Mapping[str, Value], ids: Ids) -> Mapping[str, Value]:
+def identifying(values: Mapping[str, Value], ids: IdScheme) -> Mapping[str, Value]:
     if not ids.implied:
         return values
     return {name: value for name, value in values.items() if ids.implied.get(name) != value}
 
 
-def run_id(model: str, ids: Ids, values: Mapping[str, Value], data_hash: str, seed: int) -> str:
+def run_id(
+    model: str, ids: IdScheme, values: Mapping[str, Value], data_hash: str, seed: int
+) -> str:
     identity = [model, ids.version, identifying(values, ids), data_hash, seed]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -156,8 +175,8 @@ def canonical_study(study: Study, model: Model[Any, Any]) -> Study:
 
 
 def count_runs(study: Study) -> int:
-    """Count the runs; for a search, the most that it can take."""
-    per_condition = study.seeds
+    """Count the runs; with a search or `max_seeds`, the most that it can take."""
+    per_condition = study.looks[-1]
     if search := study.search:
         first_look = search.early_stopping.seeds if search.early_stopping else 0
         per_condition *= search.replicate

@@ -8,7 +8,7 @@ from typing import Any
 from replicate.options import RunOptions
 from replicate.planning.checks import check_columns, check_study, unplanned_values
 from replicate.planning.own_model import load_own_model
-from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_ids
+from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_id_scheme
 from replicate.planning.registry import find_model
 from replicate.planning.study import find_study, override, read_study
 from replicate.storage.locations import place
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def make_plan(name_or_path: str, options: RunOptions) -> Plan:
+    """Read a study, find its model and data, and expand its grid."""
     path = find_study(name_or_path)
     study = override(read_study(path), options)
     if ":" in study.model:
@@ -49,7 +50,7 @@ def make_plan(name_or_path: str, options: RunOptions) -> Plan:
         conditions,
         own_model,
         read_text(path),
-        first_ids(model),
+        first_id_scheme(model),
         wants_weights=options.keep_models,
         code=code,
         data_set=data_set,

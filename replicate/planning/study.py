@@ -32,6 +32,7 @@ class Study(BaseModel):
     keep: list[str] | None = None  # patterns for the files of a run that are kept; None means all
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)  # seconds per run
     seeds: int = Field(default=1, ge=1)
+    max_seeds: int | None = Field(default=None, ge=2)  # open claims double their seeds up to this
     fixed: dict[str, Any] = {}
     grid: dict[str, list[Any]] = {}
     variants: dict[str, dict[str, Any]] = {}  # named settings, each crossed with the grid
@@ -44,6 +45,14 @@ class Study(BaseModel):
     @property
     def searched(self) -> list[str]:
         return list(self.search.space) if self.search else []
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        """The numbers of seeds at which claims are judged."""
+        looks = [self.seeds]
+        while self.max_seeds and looks[-1] < self.max_seeds:
+            looks.append(min(2 * looks[-1], self.max_seeds))
+        return tuple(looks)
 
     def named_parameters(self) -> list[str]:
         in_variants = [name for variant in self.variants.values() for name in variant]
@@ -82,14 +91,40 @@ def _refuse_namesake(shipped: Path, local: Path) -> None:
 
 
 def read_study(path: Path) -> Study:
-    study = _read(path)
+    study = _with_borrowed_claims(_validate(_read(path), str(path)), path)
+    if study.max_seeds and (study.max_seeds < study.seeds or not study.claims):
+        raise InputError(f"{path}: max_seeds must be at least seeds, and needs claims to settle.")
+    return study
+
+
+def read_claims(source: Path | Mapping[str, Any]) -> tuple[Study, list[str]]:
+    """Read a file of claims, or those of a study. Return them, and the columns named by `by`."""
+    is_file = isinstance(source, Path)
+    content = _read(source) if isinstance(source, Path) else dict(source)
+    origin, by = str(source) if is_file else "the claims", content.pop("by", [])
+    if not (isinstance(by, list) and all(isinstance(name, str) for name in by)):
+        raise InputError(f'{origin}: by takes a list of columns, such as ["dataset"].')
+    study = _validate({"model": ""} | content, origin)
+    if isinstance(source, Path):
+        study = _with_borrowed_claims(study, source)
+    if not study.claims:
+        raise InputError(f"{origin} has no [[claims]].")
+    if content.get("model"):  # the rest of a study file describes runs of its own
+        return Study(model=study.model, claims=study.claims), by
+    return Study(
+        model="", claims=study.claims, description=study.description, caveat=study.caveat
+    ), by
+
+
+def _with_borrowed_claims(study: Study, path: Path) -> Study:
     if study.claims_from is None:
         return study
     # A copy of a shipped study may take its claims from the original.
-    is_own_name = study.claims_from == path.stem and path.stem in shipped_studies()
-    source = _read(
-        shipped_studies()[path.stem] if is_own_name else find_study(study.claims_from, path.parent)
-    )
+    original = shipped_studies().get(path.stem) if study.claims_from == path.stem else None
+    file = original or find_study(study.claims_from, path.parent)
+    content = _read(file)
+    content.pop("by", None)
+    source = _validate({"model": ""} | content, str(file))
     if not source.claims:
         raise InputError(f"{path}: claims_from: {study.claims_from} has no [[claims]] of its own.")
     return study.model_copy(update={"claims": [*source.claims, *study.claims]})
@@ -107,12 +142,11 @@ def override(study: Study, options: RunOptions) -> Study:
     return _validate(dict(study) | changes, "the command line")
 
 
-def _read(path: Path) -> Study:
+def _read(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
-    return _validate(content, str(path))
 
 
 def _validate(content: Mapping[str, Any], origin: str) -> Study:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import Field, TypeAdapter, ValidationError
 
 from replicate.options import CommandLineText
+from replicate.planning.claims import listed
 from trainables.contract import RESERVED, Model, Value
 from trainables.errors import InputError, unknown_name
 
@@ -51,10 +52,9 @@ class ParameterRules:
         return {name: self.canonical(name, value) for name, value in values.items()}
 
     def distinct(self, name: str, values: Any) -> list[Value]:
-        listed = values if isinstance(values, list) else [values]
-        checked = [self.canonical(name, value) for value in listed]
+        checked = [self.canonical(name, value) for value in listed(values)]
         if len({(isinstance(value, str), isinstance(value, bool)) for value in checked}) > 1:
-            raise InputError(f"{name} mixes numbers, switches or text: {listed}.")
+            raise InputError(f"{name} mixes numbers, switches or text: {values}.")
         return list(dict.fromkeys(checked))
 
     def check_complete(self, values: Mapping[str, Value]) -> None:

@@ -1,5 +1,6 @@
 """The default table and figures: each metric over the first two axes, and over steps."""
 
+import statistics
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from replicate.reporting import plotting
 from replicate.reporting.intervals import describe_seeds, format_mean, mean_over_seeds
-from replicate.reporting.outputs import Outputs
+from replicate.reporting.outputs import Outputs, file_name
 from replicate.reporting.settings import for_each_setting
 from replicate.verdicts.results import Results
 
@@ -24,10 +25,15 @@ ROLES = ("x", "series")
 
 
 def analyse(results: Results, outputs: Outputs) -> None:
-    # The longest axis goes along x, and the next into colours if they can tell it apart.
-    by_length = sorted(results.varying, key=lambda name: -len(results.planned[name]))
-    series = [name for name in by_length[1:] if len(results.planned[name]) <= MAX_SERIES]
-    axes = by_length[:1] + series[:1]
+    # An axis that claims compare over comes first, so that its values share a figure.
+    compared = {name for claim in results.header.study.claims for name in claim.compared}
+    ranked = sorted(
+        results.varying, key=lambda name: (name not in compared, -len(results.planned[name]))
+    )
+    fits_colours = {name for name in ranked if len(results.planned[name]) <= MAX_SERIES}
+    partners = [name for name in ranked[1:] if {ranked[0], name} & fits_colours]
+    axes = ranked[:1] + partners[:1]
+    axes.sort(key=lambda name: -len(results.planned[name]))  # the longer goes along x
     for_each_setting(results, axes, outputs, partial(_analyse_setting, axes=axes))
 
 
@@ -35,56 +41,69 @@ def _analyse_setting(
     results: Results, outputs: Outputs, prefix: str | None, axes: Sequence[str]
 ) -> None:
     runs, curves = results.finished, results.finished_curves
-    columns = list(runs.columns)
-    varying = columns[columns.index("seconds") + 1 : columns.index("caveat")]
-    metrics = [name for name in varying if name not in results.planned and runs[name].notna().any()]
     claimed = {name for claim in results.header.study.claims for name in claim.metrics}
-    metrics = sorted(metrics, key=lambda name: name not in claimed)[:MAX_METRICS]
+    ranked = sorted(results.metrics, key=lambda name: name not in claimed)
+    metrics, others = ranked[:MAX_METRICS], ranked[MAX_METRICS:]
     if not metrics:
         return
     by = ROLES[: len(axes) or 1]
-    summaries = {name: mean_over_seeds(_by_role(runs, axes, name), by, "y") for name in metrics}
+    summaries = {
+        name: mean_over_seeds(_by_role(results, runs, axes, name), by, "y") for name in metrics
+    }
     first = summaries[metrics[0]]
     notes = [describe_seeds(first), *results.notes()]
-    cells = [format_mean(summary.head(MAX_ROWS), ".4g") for summary in summaries.values()]
-    keys = [first[role].head(MAX_ROWS).astype(str).tolist() for role in by[: len(axes)]]
+    cells = [format_mean(summary.head(MAX_ROWS)) for summary in summaries.values()]
+    keys = [
+        [str(results.planned[name][position]) for position in first[role].head(MAX_ROWS).tolist()]
+        for role, name in zip(ROLES, axes, strict=False)
+    ]
     rows = [[*axes, *metrics], *map(list, zip(*keys, *cells, strict=True))]
     cut = [f"The first {MAX_ROWS} of {len(first)} conditions."] if len(first) > MAX_ROWS else []
+    if others:
+        named = ", ".join(others[:10]) + (f" and {len(others) - 10} more" if others[10:] else "")
+        cut.append(f"Only runs.parquet has {named}; a metric that a claim names is shown first.")
     outputs.table("Final metrics", rows, " ".join(notes + cut))
     if prefix is None:
         return
     for metric, summary in summaries.items():
-        name = prefix + plotting.file_name(metric)
+        name = prefix + file_name(metric)
         plotting.save(_draw_final(summary, axes, metric, results), outputs, f"{name}_final", notes)
         if metric in curves and "step" in curves and curves[metric].notna().any():
-            steps = _by_role(curves, axes, metric).assign(step=curves["step"])
-            figure, left_out = _draw_curves(steps, axes, metric)
+            steps = _by_role(results, curves, axes, metric).assign(step=curves["step"])
+            figure, left_out = _draw_curves(steps, axes, metric, results)
             plotting.save(figure, outputs, f"{name}_curves", [*notes, *left_out])
 
 
-def _by_role(table: pd.DataFrame, axes: Sequence[str], metric: str) -> pd.DataFrame:
-    columns = {role: table[name] for role, name in zip(ROLES, axes, strict=False)}
-    return pd.DataFrame({"x": "", "y": table[metric], **columns})
+def _by_role(
+    results: Results, table: pd.DataFrame, axes: Sequence[str], metric: str
+) -> pd.DataFrame:
+    """Put each value's position in the study file for the value, which keeps their order."""
+    columns = {
+        role: pd.Index(results.planned[name]).get_indexer(pd.Index(table[name]))
+        for role, name in zip(ROLES, axes, strict=False)
+    }
+    return pd.DataFrame({"x": 0, "y": table[metric], **columns})
 
 
 def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: Results) -> Figure:
     figure = Figure(figsize=(6.2, 3.3), layout="constrained")
     axes, x = figure.subplots(), by[0] if by else "all runs"
-    groups = list(summary.groupby("series")) if by[1:] else [("", summary)]
+    groups: list[Any] = list(summary.groupby("series")) if by[1:] else [("", summary)]
     points = results.planned.get(x, [""])
     is_numeric = not isinstance(points[0], str | bool)
     for position, ((value, series), colour) in enumerate(
         zip(groups, plotting.series_colours(len(groups)), strict=True)
     ):
         look: dict[str, Any] = {"marker": plotting.MARKERS[position % len(plotting.MARKERS)]}
-        look["label"] = f"{by[1]} = {value!s}" if by[1:] else None
+        look["label"] = f"{by[1]} = {results.planned[by[1]][value]}" if by[1:] else None
         if is_numeric:
+            series = series.assign(x=[points[place] for place in series["x"]]).sort_values("x")
             plotting.draw_band(
                 axes, series, "x", colour, markevery=max(1, len(series) // 25), **look
             )
         else:
             dodge = 0.5 * (position + 0.5) / len(groups) - 0.25
-            places = series["x"].map(points.index) + dodge
+            places = series["x"] + dodge
             axes.errorbar(
                 places, series["mean"], series["margin"], ls="", color=colour, ms=5, **look
             )
@@ -92,11 +111,7 @@ def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: 
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(str(points)) > 70 else {}
         axes.set_xticks(range(len(points)), list(map(str, points)), **slant)
         axes.set_xlim(-0.5, len(points) - 0.5)
-    elif (
-        points[0] > 0
-        and points[-1] >= 100 * points[0]
-        and points[len(points) // 2] < points[-1] / 4
-    ):
+    elif 0 < 100 * min(points) <= max(points) and statistics.median(points) < max(points) / 4:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
@@ -106,10 +121,12 @@ def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: 
     return figure
 
 
-def _draw_curves(curves: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[Figure, list[str]]:
+def _draw_curves(
+    curves: pd.DataFrame, by: Sequence[str], metric: str, results: Results
+) -> tuple[Figure, list[str]]:
     figure = Figure(figsize=(6.6, 3.3), layout="constrained")
     axes = figure.subplots()
-    groups = list(curves.dropna(subset="y").groupby(list(ROLES[: len(by) or 1])))
+    groups: list[Any] = list(curves.dropna(subset="y").groupby(list(ROLES[: len(by) or 1])))
     shown = groups[:: -(-len(groups) // MAX_SERIES)]
     firsts, lasts = (list(dict.fromkeys(key[place] for key, _ in shown)) for place in (0, -1))
     colours = plotting.series_colours(len(firsts))
@@ -117,7 +134,10 @@ def _draw_curves(curves: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[
         colour = colours[firsts.index(values[0])]
         dashes = DASHES[lasts.index(values[-1]) % len(DASHES) if by[1:] else 0]
         summary = mean_over_seeds(steps, ["step"], "y")
-        label = ", ".join(f"{name} = {value}" for name, value in zip(by, values, strict=False))
+        label = ", ".join(
+            f"{name} = {results.planned[name][position]}"
+            for name, position in zip(by, values, strict=False)
+        )
         thinned = summary.iloc[:: -(-len(summary) // MAX_POINTS_OF_A_CURVE)]
         plotting.draw_band(axes, thinned, "step", colour, label=label, ls=dashes)
     axes.set(title=f"{metric} by step", xlabel="step", ylabel=metric)

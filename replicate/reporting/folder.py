@@ -38,16 +38,20 @@ class StudyFolder:
         self.name = PurePosixPath(str(location)).name
 
     @classmethod
-    def within(cls, store: Store, name: str) -> "StudyFolder":
-        """Return the folder for a study to be run in. One that holds anything else is refused."""
+    def within(cls, store: Store, name: str, is_for_table: bool = False) -> "StudyFolder":
+        """Return the folder for a study or a judged table. One with anything else is refused."""
         if not re.fullmatch(r"[^._/\\\0][^/\\\0]{0,99}", name):
             raise InputError(
                 f"{name!r} cannot name a study's folder: use up to 100 characters, no slash, and "
                 "no dot or underscore at the start. Choose another with --name."
             )
         folder = cls(store.root / name)
-        if folder.header() is None and folder.place.entries():
+        header = folder.header()
+        if header is None and folder.place.entries():
             raise InputError(f"{folder} holds files of no study. Choose another --name.")
+        if header and bool(header.source) != is_for_table:
+            maker = "judge" if header.source else "run"
+            raise InputError(f"{folder} was made by `replicate {maker}`. Choose another --name.")
         return folder
 
     def __str__(self) -> str:

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import pandas as pd
 from scipy import stats
 
-CONFIDENCE = 0.95
+from replicate.reporting.text_tables import number_format
+from replicate.verdicts.statistics import ALPHA
+
+CONFIDENCE = 1 - 2 * ALPHA
 MIN_SEEDS = 3  # from two, an interval is 13 standard errors wide each way
 
 
@@ -25,10 +28,10 @@ def describe_seeds(summary: pd.DataFrame) -> str:
     return f"Means of {count} seeds with {CONFIDENCE:.0%} t-intervals over seeds."
 
 
-def format_mean(summary: pd.DataFrame, style: str) -> list[str]:
-    margin_style = ".2g" if style.endswith("g") else style
+def format_mean(summary: pd.DataFrame, style: str = "") -> list[str]:
+    style = style or number_format(summary["mean"], summary["margin"])
     cells = []
     for mean, margin in zip(summary["mean"], summary["margin"], strict=True):
-        interval = "" if pd.isna(margin) else f" ±{margin:{margin_style}}"
+        interval = "" if pd.isna(margin) else f" ±{margin:{style}}"
         cells.append("-" if pd.isna(mean) else f"{mean:{style}}{interval}")
     return cells

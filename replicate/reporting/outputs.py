@@ -1,8 +1,10 @@
 """What an analysis has to show: text for a terminal, parts of the report, and files."""
 
+import re
+import zlib
 from dataclasses import dataclass, field
 
-from replicate.reporting.text_tables import Rows, for_terminal
+from replicate.reporting.text_tables import Rows, as_latex, as_markdown, for_terminal
 
 ROWS_IN_TERMINAL = 45
 
@@ -34,16 +36,35 @@ class Outputs:
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)  # by path within the study's folder
+    missing_glyphs: set[str] = field(default_factory=set)  # which the figures show as boxes
     setting: str = ""  # that of what is added next
 
     @property
     def text(self) -> str:
         return "\n".join(self.lines).strip("\n")
 
-    def table(self, title: str, rows: Rows, caption: str) -> None:
+    def table(
+        self, title: str, rows: Rows, caption: str, name: str = "", in_terminal: bool = True
+    ) -> None:
+        """Add a table to the report, and write it for a paper. `name` is that of its files."""
         heading = f"{title}: {self.setting}" if self.setting else title
         self.tables.append(Table(heading, rows, caption))
-        self.lines += [title, for_terminal(rows[:ROWS_IN_TERMINAL])]
-        if rows[ROWS_IN_TERMINAL:]:
-            self.lines.append(f"and {len(rows) - ROWS_IN_TERMINAL} more rows")
-        self.lines += [caption, ""]
+        name = name or re.sub(r"\W+", "_", title.lower())
+        self.write_table(
+            f"{file_name(self.setting)}/{name}" if self.setting else name, rows, caption
+        )
+        if in_terminal:
+            self.lines += [title, for_terminal(rows[:ROWS_IN_TERMINAL])]
+            if rows[ROWS_IN_TERMINAL:]:
+                self.lines.append(f"and {len(rows) - ROWS_IN_TERMINAL} more rows")
+            self.lines += [caption, ""]
+
+    def write_table(self, name: str, rows: Rows, caption: str, folder: str = "tables") -> None:
+        self.files[f"{folder}/{name}.md"] = as_markdown(rows, caption).encode()
+        self.files[f"{folder}/{name}.tex"] = as_latex(rows, caption).encode()
+
+
+def file_name(text: str) -> str:
+    """Make a user's text one harmless part of a path. Different texts stay different."""
+    safe = re.sub(r"[^\w=,. +-]|^\.", "_", text)[:80]
+    return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"

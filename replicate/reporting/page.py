@@ -10,11 +10,13 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from replicate.reporting import verdict_display
+from replicate.reporting import verdict_display, verdict_figures
 from replicate.reporting.outputs import Outputs
 from replicate.verdicts.judge import Verdict
 from replicate.verdicts.results import Results
+from trainables.errors import last_line
 
+OVERVIEW = (verdict_figures.FOREST, verdict_figures.MAP)
 MAX_PROBLEMS = 50
 MAX_VERDICTS = 1000
 MAX_VALUES = 12
@@ -40,13 +42,14 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
         header=results.header,
         n_stored=int((runs["status"] != "failed").sum()),
         n_missing=results.missing,
-        caveats=list(filter(None, results.runs["caveat"].unique()))[:1],
+        caveats=results.caveats[:1],
         verdicts=verdicts,
         by_setting=by_setting,
         max_verdicts=MAX_VERDICTS,
         display=verdict_display,
-        overview=[picture for picture in outputs.pictures if picture.name == "claims"],
-        pictures=[picture for picture in outputs.pictures if picture.name != "claims"],
+        shared_notes=verdict_display.shared_notes(verdicts),
+        overview=[picture for picture in outputs.pictures if picture.name in OVERVIEW],
+        pictures=[picture for picture in outputs.pictures if picture.name not in OVERVIEW],
         tables=outputs.tables,
         problem_counts=problems["status"].value_counts().to_dict(),
         problems=[_problem(run, results) for run in problems.head(MAX_PROBLEMS).to_dict("records")],
@@ -56,11 +59,11 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
 
 def _problem(run: dict[Any, Any], results: Results) -> dict[str, str]:
     names = [*results.header.study.grid, *results.header.study.searched, "variant", "seed"]
-    error = run["error"] if isinstance(run["error"], str) else ""
+    error = run["error"] if isinstance(run.get("error"), str) else ""
     return {
         "heading": f"{run['run_id']} {run['status']}: "
         + " ".join(f"{name}={run[name]}" for name in names if name in run),
-        "cause": error.strip().rpartition("\n")[2],
+        "cause": last_line(error),
         "error": error,
     }
 
@@ -73,6 +76,9 @@ def _provenance(runs: pd.DataFrame, results: Results) -> dict[str, str]:
         return ", ".join(found) or "unknown"
 
     written = {"Report written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
+    if source := results.header.source:
+        digest = results.header.data.hash
+        return {"Table": f"{source}, hash {digest}" if digest else source, **written}
     if runs.empty:
         return written
     first, ended = runs.iloc[0], runs["finished_at"]

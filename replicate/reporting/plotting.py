@@ -3,7 +3,6 @@
 import re
 import textwrap
 import warnings
-import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from io import BytesIO
@@ -16,7 +15,6 @@ from matplotlib.figure import Figure
 
 from replicate.reporting.outputs import Outputs, Picture
 
-FORMATS = ("png", "pdf")
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 MARKERS = "os^vP<>X"
@@ -69,26 +67,35 @@ def explain_published(axes: Axes, label: str) -> None:
 
 
 def save(figure: Figure, outputs: Outputs, name: str, notes: Iterable[str]) -> None:
-    """Write the figure with its notes below it, where they cannot be separated from it."""
-    characters = int(figure.get_figwidth() * 72 / (0.55 * NOTE_POINTS))
-    footer = " ".join(notes)
-    figure.text(
-        0.015, -0.01, textwrap.fill(footer, characters), size=NOTE_POINTS, color="0.3", va="top"
-    )
+    """Write a PDF for a paper with its caption in a text file, and a PNG with it drawn in."""
     figure.set_label(name)
-    title = figure.get_suptitle() or figure.axes[0].get_title("left")
-    for suffix in FORMATS:
-        content = BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # in a user's names
-            figure.savefig(content, format=suffix, dpi=200, bbox_inches="tight")
-        outputs.files[f"figures/{name}.{suffix}"] = content.getvalue()
-        if suffix == "png":
-            described = f"{title}. {footer}"
-            outputs.pictures.append(Picture(name, content.getvalue(), described, outputs.setting))
+    title, caption = figure.get_suptitle() or figure.axes[0].get_title("left"), " ".join(notes)
+    pdf, missing = _render(figure, "pdf")
+    if missing:
+        outputs.missing_glyphs |= missing
+        caption += f" {describe_missing(missing)}"
+    footer = textwrap.fill(caption, int(figure.get_figwidth() * 72 / (0.55 * NOTE_POINTS)))
+    figure.text(
+        0.015, -0.04 / figure.get_figheight(), footer, size=NOTE_POINTS, color="0.3", va="top"
+    )
+    figure.set_layout_engine("none")  # it is laid out already
+    png, described = _render(figure, "png")[0], f"{title}. {caption}"
+    outputs.files[f"figures/{name}.pdf"], outputs.files[f"figures/{name}.png"] = pdf, png
+    outputs.files[f"figures/{name}.txt"] = f"{described}\n".encode()
+    outputs.pictures.append(Picture(name, png, described, outputs.setting))
 
 
-def file_name(text: str) -> str:
-    """A user's text as one harmless part of a path. Different texts stay different."""
-    safe = re.sub(r"[^\w=,. +-]|^\.", "_", text)[:80]
-    return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
+def describe_missing(characters: set[str]) -> str:
+    return (
+        f"The figures' font lacks {' '.join(sorted(characters)[:10])}, and shows boxes instead. "
+        "Name one that has them as font.family in a matplotlibrc file, and run `replicate report`."
+    )
+
+
+def _render(figure: Figure, suffix: str) -> tuple[bytes, set[str]]:
+    """Return the file's content, and the characters that the font lacks."""
+    content = BytesIO()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        figure.savefig(content, format=suffix, dpi=200, bbox_inches="tight")
+    codes = re.findall(r"Glyph (\d+)", " ".join(str(warning.message) for warning in caught or ()))
+    return content.getvalue(), {chr(int(code)) for code in codes}

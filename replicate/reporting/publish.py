@@ -10,8 +10,8 @@ from typing import Any
 
 from replicate.planning.header import Header
 from replicate.reporting.folder import SUMMARY, Files, StudyFolder
-from replicate.reporting.tables import build_tables
 from replicate.study_ledger import StudyLedger
+from replicate.tables import build_tables
 from replicate.verdicts.results import Results
 from trainables.errors import plural
 from trainables.parquet import encode_table
@@ -26,7 +26,7 @@ class Publisher:
     def __init__(
         self, folder: StudyFolder, ledger: StudyLedger, command: str, last: Header | None = None
     ) -> None:
-        """With `last`, it speaks for the command that wrote that header."""
+        """Publish for a new command, or for the one that wrote the header `last`."""
         self.folder, self._ledger, self._command = folder, ledger, command
         self.started_at = last.started_at if last else datetime.now(UTC)
 
@@ -52,7 +52,7 @@ class Publisher:
     def preview(self) -> Results:
         return self.folder.read(self.tables())
 
-    def publish(self) -> str:
+    def write_tables_and_report(self) -> str:
         """Write everything, and return the tables and verdicts as text for a terminal."""
         from replicate.reporting.pipeline import analyse
 
@@ -68,7 +68,7 @@ class Publisher:
         return outputs.text
 
     def unchanged_summary(self) -> str | None:
-        """Return what `publish` did, if its files are all there and it would write the same."""
+        """Return the last summary, if its files are all there and it would write the same."""
         with suppress(ValueError, KeyError):
             summary = json.loads((self.folder.place / SUMMARY).read() or b"")
             if summary["stamp"] == self._stamp():
@@ -100,26 +100,26 @@ class Publisher:
         current = {record.inputs or "" for record in finished}
         outdated = {
             record.inputs or ""
-            for history in ledger.history.values()
-            for record in history
+            for record in ledger.all_records()
             if (record.inputs or "") not in current and ledger.is_outdated(record)
         }
-        return Header.describe(
+        return Header.of_plan(
             ledger.plan,
             name=self.folder.name,
             command=self._command,
             started_at=self.started_at,
             is_complete=ledger.is_complete(),
             current_inputs=sorted(current),
+            replacing=None if ledger.is_complete() else ledger.replacing,
             outdated_inputs=sorted(outdated),
             **facts,
         )
 
     def tables(self) -> Files:
-        header = self._header().model_dump(mode="json")
+        header, ledger = self._header().model_dump(mode="json"), self._ledger
+        tables = build_tables(ledger, ledger.plan, ledger.search)
         return {
-            f"{name}.parquet": bytes(encode_table(table, header))
-            for name, table in build_tables(self._ledger).items()
+            f"{name}.parquet": bytes(encode_table(table, header)) for name, table in tables.items()
         }
 
     def _stamp(self) -> str:

@@ -16,7 +16,7 @@ def find_ledger(folder: StudyFolder, store: Store) -> tuple[Header, StudyLedger 
     """Return the study's ledger, or None if its tables hold runs that the store cannot give."""
     header, rows = folder.header(), folder.finished_rows()
     try:
-        ledger = recall_ledger(header, store) if header else None
+        ledger = recall_ledger(header, store) if header and not header.source else None
     except InputError:  # the model's class is not here
         if not rows:
             raise

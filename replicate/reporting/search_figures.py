@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from replicate.planning.search_space import CANDIDATE_COLUMNS, Dimension
 from replicate.reporting import plotting
-from replicate.reporting.outputs import Outputs
+from replicate.reporting.outputs import Outputs, file_name
+from replicate.reporting.text_tables import number_format
 from replicate.verdicts.results import Results
 
 MAX_PANELS = 4
@@ -30,9 +31,11 @@ def analyse(results: Results, outputs: Outputs) -> None:
     names = [name for name in candidates if name not in CANDIDATE_COLUMNS]
     looks = ["first_look"] if search.early_stopping else []
     rows = [["#", *map(str, names), *["first look"] * len(looks), "score", ""]]
+    styles = {key: number_format(candidates[key]) for key in ("first_look", "candidate_score")}
     for row in candidates.to_dict("records"):
         scores = [
-            "-" if pd.isna(row[key]) else f"{row[key]:.4g}" for key in [*looks, "candidate_score"]
+            "-" if pd.isna(row[key]) else f"{row[key]:{styles[key]}}"
+            for key in [*looks, "candidate_score"]
         ]
         state = "winner" if row["is_winner"] else row["candidate_state"]
         rows.append([str(row["candidate"]), *(str(row[name]) for name in names), *scores, state])
@@ -45,7 +48,7 @@ def analyse(results: Results, outputs: Outputs) -> None:
         has_scores = rivals[["first_look", "candidate_score"]].notna().any(axis=None)
         if position < MAX_CONTESTS_DRAWN and has_scores:
             figure = _draw(rivals, search.space, f"Search {label}".strip())
-            name = f"search_{plotting.file_name(label)}".rstrip("_")
+            name = f"search_{file_name(label)}".rstrip("_")
             plotting.save(figure, outputs, name, [caption])
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from replicate.reporting import plotting
-from replicate.reporting.outputs import Outputs
+from replicate.reporting.outputs import Outputs, file_name
 from replicate.verdicts.results import Results
 
 MAX_DRAWN = 12
@@ -25,7 +24,7 @@ def for_each_setting(
         if setting.finished.empty:
             outputs.lines += ["No finished runs.", *setting.notes()]
         else:
-            prefix = f"{plotting.file_name(setting.label)}/" if setting.label else ""
+            prefix = f"{file_name(setting.label)}/" if setting.label else ""
             analyse(setting, outputs, prefix if position < MAX_DRAWN else None)
         if position >= MAX_IN_TERMINAL:
             del outputs.lines[shown:]

@@ -58,6 +58,9 @@ class Ledger:
     def is_outdated(self, record: Record) -> bool:
         return id(record) not in self._computed_now and bool(self.check.changes(record))
 
+    def all_records(self) -> list[Record]:
+        return [record for history in self.history.values() for record in history]
+
     def entries(self) -> list[tuple[Run[Any], Record]]:
         """List the runs that have a record, in the plan's order."""
         return [(run, self.records[key]) for key, run in self.runs.items() if key in self.records]
@@ -117,9 +120,10 @@ class Ledger:
         self.outdated.pop(run_id, None)
         if outdated and all(record.status == "failed" for record in valid):
             latest = max(outdated, key=lambda pair: (self._was_used(pair[0]), pair[0].finished_at))
-            if self.check.accepts_changes and not any(
-                id(one) in self._computed_now for one in valid
-            ):
+            # Only what the study last used can be kept, or an older state could come back.
+            is_acceptable = self._was_used(latest[0]) or not self.check.current
+            has_just_failed = any(id(record) in self._computed_now for record in valid)
+            if self.check.accepts_changes and is_acceptable and not has_just_failed:
                 self.accepted[run_id] = latest
                 valid.append(latest[0])
             else:

@@ -56,6 +56,8 @@ def find_unsent(store: Store) -> dict[str, Path]:
 
 @dataclass(eq=False)
 class _Parcel:
+    """A file that the store has not taken yet."""
+
     file: Path
     content: bytes | None = None  # in memory only if this machine's disk is full too
 

@@ -57,6 +57,11 @@ class Record:
         return record_key(self.run_id, (self.finished_at - EPOCH) // timedelta(microseconds=1))
 
 
+def condition_of(run: Run[Any]) -> str:
+    """Return a run's parameters as its record has them."""
+    return json.dumps(public_values(run.parameters))
+
+
 def record_key(run_id: str, finished_at_microseconds: int) -> str:
     return f"{run_id}@{finished_at_microseconds}"
 
@@ -101,7 +106,7 @@ class Origin:
             run_id=run.id,
             model=self.model,
             model_version=self.id_version,
-            parameters=json.dumps(public_values(run.parameters)),
+            parameters=condition_of(run),
             seed=run.seed,
             status=result.status,
             metrics=json.dumps(result.metrics),

@@ -4,12 +4,13 @@ import json
 import logging
 import time
 import uuid
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 from safetensors.numpy import save
 
-from replicate.storage.clashes import Clashes, describe_clash
+from replicate.storage.clashes import Clashes, is_clash
 from replicate.storage.decisions import SET_ASIDE
 from replicate.storage.freshness import InputCheck
 from replicate.storage.input_lists import InputList
@@ -20,7 +21,7 @@ from replicate.storage.record import Origin, Record
 from replicate.storage.store import checkpoint_key, encode_logs, encode_records, weights_key
 from trainables.contract import Arrays, Result
 from trainables.own.inputs import Inputs
-from trainables.worker.events import Checkpoint, Outcome, RunFile
+from trainables.worker.events import Checkpoint, Event, Outcome, RunFile
 
 WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
 # Results wait for company a little longer with every file, so that an hour leaves hundreds.
@@ -42,18 +43,35 @@ class Recorder:
         self._inputs = InputRecorder(origin, outbox, archives, on_cluster)
         self._clashes = Clashes()
         for record in ledger.records.values() if origin.code else ():
-            self._clashes.add(record, check.lists.of(record))
+            self._clashes.recall(record, check.lists.of(record), on_cluster)
+        self.recall_leftovers(
+            record
+            for record in ledger.all_records()
+            if record.writes and (is_clash(record) or ledger.changes(record))
+        )
         self._run_folders: dict[str, str] = {}
         self._read_before_checkpoint: dict[str, Inputs] = {}
         self.checkpointed = ledger.store.run_ids_in("checkpoints")
         self._files, self._next_write = 0, 0.0
         self._start_batch()
 
+    def recall_leftovers(self, outdated: Iterable[Record]) -> None:
+        """Learn of records that no longer count, so that no run goes on from their files."""
+        self._clashes.recall_leftovers(outdated)
+
     def usable_checkpoints(self, run_ids: set[str]) -> set[str]:
         """Of these runs, pick those with a checkpoint whose inputs are unchanged."""
         return set(filter(self._is_checkpoint_usable, run_ids & self.checkpointed))
 
-    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+    def add(self, event: Event) -> Event:
+        """Store what an event brings, and return the event as it was recorded."""
+        if isinstance(event, Checkpoint):
+            self._add_checkpoint(event)
+        elif isinstance(event, RunFile):
+            self._add_file(event)
+        return self._add_outcome(event) if isinstance(event, Outcome) else event
+
+    def _add_checkpoint(self, checkpoint: Checkpoint) -> None:
         run_id = checkpoint.run_id
         inputs = self._inputs.list_for(self._with_earlier_reads(run_id, checkpoint.inputs))
         self._outbox.put(checkpoint_key(run_id), checkpoint.content)
@@ -61,14 +79,14 @@ class Recorder:
             self._outbox.put(_checkpoint_inputs_key(run_id), json.dumps(asdict(inputs)).encode())
         self.checkpointed.add(run_id)
 
-    def add_file(self, file: RunFile) -> None:
+    def _add_file(self, file: RunFile) -> None:
         # A folder for each record, so that computing a run again replaces no file.
         new = f"files/{file.run_id}/{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
         self._outbox.put(
             f"{self._run_folders.setdefault(file.run_id, new)}/{file.name}", file.content
         )
 
-    def add_outcome(self, outcome: Outcome) -> Outcome:
+    def _add_outcome(self, outcome: Outcome) -> Outcome:
         """Record an outcome, and return it: as a failure, if the run has met another."""
         run_id = outcome.run_id
         inputs = self._inputs.list_for(self._with_earlier_reads(run_id, outcome.inputs))
@@ -85,10 +103,10 @@ class Recorder:
             run_folder=self._run_folders.pop(run_id, None),
         )
         victims = self._clashes.add(record, inputs) if self._origin.code else {}
-        if path := victims.pop(run_id, None):
-            record = _as_failure(record, path)
+        if reason := victims.pop(run_id, None):
+            record = _as_failure(record, reason)
             outcome = replace(outcome, result=Result("failed", error=record.error))
-        self._add(record)
+        self._keep(record)
         self._fail_earlier_runs(victims)
         if outcome.result.weights:
             self._keep_weights(outcome.result.weights, record)
@@ -128,17 +146,17 @@ class Recorder:
         self._logs: dict[str, str] = {}
         self._new_lists: dict[str, InputList] = {}
 
-    def _add(self, record: Record) -> None:
+    def _keep(self, record: Record) -> None:
         self._ledger.add(record)
         self._unwritten.append(record)
 
     def _fail_earlier_runs(self, victims: dict[str, str]) -> None:
-        for run_id, path in victims.items():
+        for run_id, reason in victims.items():
             record = self._ledger.records.get(run_id)
             if record and record.status != "failed":
                 self._ledger.decisions.set_aside([record])
                 self._ledger.withdraw(record, {SET_ASIDE: ""})
-                self._add(replace(_as_failure(record, path), finished_at=datetime.now(UTC)))
+                self._keep(replace(_as_failure(record, reason), finished_at=datetime.now(UTC)))
 
     def _is_checkpoint_usable(self, run_id: str) -> bool:
         origin = self._origin
@@ -172,5 +190,5 @@ def _checkpoint_inputs_key(run_id: str) -> str:
     return f"checkpoints/{run_id}.inputs.json"
 
 
-def _as_failure(record: Record, path: str) -> Record:
-    return replace(record, status="failed", metrics="{}", items=None, error=describe_clash(path))
+def _as_failure(record: Record, reason: str) -> Record:
+    return replace(record, status="failed", metrics="{}", items=None, error=reason)

@@ -31,7 +31,6 @@ class Store:
         self.root = place(location)
         self.id = self._read_marker()  # follows the store when it moves; empty until it is created
         self._ids_in: dict[str, list[str]] = {}  # the files read so far
-        self._first_rows: dict[str, dict[str, Any]] = {}
         self._documents: dict[str, Any] = {}
 
     def file(self, key: str) -> Place:
@@ -66,12 +65,6 @@ class Store:
         if (count := len({record.run_id for record in records})) > 1:
             raise InputError(f"{count} run ids begin with {id_prefix!r}. Give more of it.")
         return sorted(records, key=lambda record: record.finished_at)
-
-    def versions_of(self, model: str) -> list[tuple[int, frozenset[str]]]:
-        """List a model's versions in the files read, latest first, with their parameters' names."""
-        rows = [row for _, row in sorted(self._first_rows.items()) if row["model"] == model]
-        found = [(row["model_version"], frozenset(json.loads(row["parameters"]))) for row in rows]
-        return list(dict.fromkeys(reversed(found)))
 
     def documents(self, folder: str) -> dict[str, Any]:
         """Read a folder's JSON files, by name. One that is damaged is named and left out."""
@@ -115,8 +108,7 @@ class Store:
             file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
             if file.schema_arrow not in (SCHEMA, FORMAT_1_SCHEMA):
                 raise ValueError("its columns are not the store's")
-            index = file.read(["run_id", "model", "model_version", "parameters"], use_threads=False)
-            ids = index["run_id"].to_pylist()
+            ids = file.read(["run_id"], use_threads=False)["run_id"].to_pylist()
             rows = _rows(file.read(use_threads=False)) if any(map(wanted, ids)) else []
         except (OSError, ValueError, pa.ArrowException) as error:
             reason = str(error).strip().partition("\n")[0]
@@ -124,8 +116,6 @@ class Store:
             log.warning(f"skipping {file_name}; runs in it count as not stored: {reason}")
             return []
         self._ids_in[name] = ids
-        if ids:  # a file is one command's, and so of one version of one model
-            self._first_rows[name] = index.slice(0, 1).to_pylist()[0]
         return [Record(**row) for row in rows if wanted(row["run_id"])]
 
     def _read_marker(self) -> str:

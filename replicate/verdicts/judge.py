@@ -1,169 +1,216 @@
-"""One verdict for each claim and setting, with Holm's correction over the claims."""
+"""One verdict for each claim and setting. docs/claims.md has the method."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, Literal
 
-from statsmodels.stats.multitest import multipletests
-
 from replicate.planning.claims import Claim
+from replicate.verdicts import statistics
 from replicate.verdicts.parts import Part, judge_parts
 from replicate.verdicts.results import Results
-from replicate.verdicts.samples import NotTestableError, Samples
-from replicate.verdicts.statistics import ALPHA, seeds_to_settle
+from replicate.verdicts.samples import NotTestableError, Sample, Samples
+from replicate.verdicts.statistics import ALPHA
+
+Ruling = Literal["supported", "contradicted", "inconclusive", "not testable"]
+MOST_SEEDS_FORESEEN = 10  # times those used; beyond that, an estimate of power is noise
 
 
 @dataclass
 class Verdict:
+    """What the results say of one claim in one setting."""
+
     claim: str
     setting: str  # the values of the axes that the claim does not speak of
     published: str | None
     data_kind: str
-    verdict: Literal["supported", "contradicted", "inconclusive", "not testable"] = "not testable"
+    metric: str
+    verdict: Ruling = "not testable"
     measure: str | None = None
+    test: str | None = None
     estimate: float | None = None
     low: float | None = None
     high: float | None = None
+    confidence: float = 1 - 2 * ALPHA
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # between which the claim holds
     p: float | None = None
     p_holm: float | None = None
     n: int = 0
+    a_wins: int | None = None
+    b_wins: int | None = None
     seeds_needed: int | None = None
     diverged: int = 0
     failed: int = 0
-    is_partial: bool = False  # the study has only some of the values that the claim names
     notes: list[str] = field(default_factory=list)
 
-
-@dataclass(frozen=True)
-class _Case:
-    verdict: Verdict
-    parts: Sequence[Part]
-    remedy: str  # if runs without a score block it, as their absence could decide it
-
-    @property
-    def p_for(self) -> float:
-        return max(part.finding.p_for for part in self.parts)
-
-    @property
-    def p_against(self) -> float:
-        """Any one part can contradict the claim, so each pays for the others."""
-        return min(1, len(self.parts) * min(part.finding.p_against for part in self.parts))
+    p_values: tuple[float, float] | None = None  # for and against, with the looks paid for
+    samples: Sequence[Sample] = ()
+    run_ids: frozenset[str] = frozenset()
+    seeds_wanted: int | None = None  # by its next look, for the conditions of those runs
 
 
 def judge(results: Results) -> list[Verdict]:
+    """Judge each claim, apart for each setting of the axes that it does not name."""
     verdicts, families = [], defaultdict(list)
     for claim in results.header.study.claims:
         for setting in _settings(claim, results):
-            label = ", ".join(
-                value if name == "variant" else f"{name}={value}" for name, value in setting.items()
-            )
-            verdict = Verdict(claim.claim, label, claim.published, results.header.data.kind)
-            verdicts.append(verdict)
-            if case := _examine(claim, setting, results, verdict):
-                families[setting.get("variant")].append(case)
-    for cases in families.values():
-        _decide(cases)
+            verdicts.append(_follow_looks(claim, setting, results))
+            families[setting.get("variant")].append(verdicts[-1])
+    for family in families.values():
+        _add_holm(family)
     return verdicts
+
+
+def decide(parts: Sequence[Part], alpha: float) -> tuple[Ruling, Part, float, float]:
+    """Return the ruling, the part that it rests on, and the p values for and against.
+
+    Only all parts together support a claim. Any one can contradict it, so each pays for the others.
+    """
+    weakest = max(parts, key=lambda part: part.finding.p_for)
+    worst = min(parts, key=lambda part: part.finding.p_against)
+    p_for, p_against = weakest.finding.p_for, min(1, len(parts) * worst.finding.p_against)
+    if p_against < alpha:
+        return "contradicted", worst, p_for, p_against
+    return "supported" if p_for < alpha else "inconclusive", weakest, p_for, p_against
 
 
 def _settings(claim: Claim, results: Results) -> Iterator[dict[str, Any]]:
     free = [name for name in results.varying if name == "metric" or name not in claim.named]
+    if results.header.source and (named := [name for name in results.varying if name not in free]):
+        # In a table, each method may come with its own rate, say. That makes no setting.
+        free = [name for name in free if results.runs.groupby(named)[name].nunique().max() > 1]
     for point in product(*(results.planned[name] for name in free)):
         yield dict(zip(free, point, strict=True))
 
 
-def _examine(
-    claim: Claim, setting: Mapping[str, Any], results: Results, verdict: Verdict
-) -> _Case | None:
-    """Fill in what needs no other claim; None if the claim is not testable."""
-    samples, header = Samples(results, claim, setting), results.header
+def _follow_looks(claim: Claim, setting: Mapping[str, Any], results: Results) -> Verdict:
+    """Judge at each declared number of seeds in turn, until one settles the claim."""
+    looks = results.header.study.looks
+    if len(looks) == 1:
+        return _look(claim, setting, results, Samples(results, claim, setting), ALPHA)[0]
+    alpha, earlier = statistics.level_per_look(looks), None
+    for seeds in looks:
+        samples = Samples(results, claim, setting, seeds)
+        verdict, is_open = _look(claim, setting, results, samples, alpha)
+        if samples.is_short and earlier:
+            earlier.seeds_wanted, earlier.seeds_needed = seeds, None
+            earlier.notes.append(f"its look at {seeds} seeds is still to come")
+            return earlier
+        if samples.is_short or not is_open:
+            break
+        earlier = verdict
+    return verdict
+
+
+def _look(
+    claim: Claim, setting: Mapping[str, Any], results: Results, samples: Samples, alpha: float
+) -> tuple[Verdict, bool]:
+    """Return a verdict, and whether more seeds could settle it."""
+    header = results.header
+    label = ", ".join(
+        str(value) if name == "variant" else f"{name}={value}" for name, value in setting.items()
+    )
+    verdict = Verdict(claim.claim, label, claim.published, header.data.kind, claim.metric)
     try:
-        parts = list(judge_parts(claim, samples))
+        parts = list(judge_parts(claim, samples, alpha))
     except NotTestableError as reason:
         verdict.notes.append(str(reason))
-        return None
-    _show(verdict, max(parts, key=lambda part: part.finding.p_for))
+        return verdict, False
+    ruling, part, p_for, p_against = decide(parts, alpha)
+    _fill_in(verdict, part, len(parts), alpha)
     verdict.diverged, verdict.failed = len(samples.diverged), len(samples.failed)
+    verdict.samples, verdict.run_ids = list(samples.taken.values()), frozenset(samples.run_ids)
 
     evidence = header.evidence if claim.published is not None else "original"
-    if evidence == "generated" or (evidence == "stand-in" and claim.value is not None):
-        what = (
-            "say nothing about the paper"
-            if evidence == "generated"
-            else "are a stand-in, and this is an absolute value"
-        )
-        verdict.notes.append(f"the data {what}")
-        return None
-    counted = "left out" if claim.diverged_as is None else f"counted as {claim.diverged_as:g}"
-    notes = {
-        "judged on a stand-in": evidence == "stand-in",
-        header.verdict_caveat: header.verdict_caveat,
-        "provisional: the study is unfinished": not header.is_complete,
-        f"without {' and '.join(samples.unplanned)}, which the study lacks": samples.unplanned,
-        f"diverged runs {counted}: {verdict.diverged}": verdict.diverged,
-        f"runs without this value {counted}: {len(samples.lacking)}": samples.lacking,
-        f"failed runs left out: {verdict.failed}": verdict.failed,
-    }
-    verdict.notes += [note for note, applies in notes.items() if applies]
-    verdict.is_partial = bool(samples.unplanned)
+    if evidence == "generated":
+        verdict.notes.append("the data say nothing about the paper")
+        return verdict, False
+    if evidence == "stand-in" and claim.value is not None:
+        verdict.notes.append("the data are a stand-in, and this is an absolute value")
+        return verdict, False
+
+    verdict.verdict = ruling
+    verdict.notes += _qualifications(claim, samples, results, evidence == "stand-in")
+    verdict.notes += filter(None, [part.finding.remark])
     is_unscored = (samples.diverged or samples.lacking) and claim.diverged_as is None
-    remedy = (
-        "retry them" if verdict.failed else "give the claim a diverged_as" if is_unscored else ""
-    )
-    return _Case(verdict, parts, remedy)
+    if samples.failed or is_unscored:
+        remedy = "retry them" if samples.failed else "give the claim a diverged_as"
+        verdict.notes.append(f"the runs left out could decide it: {remedy}")
+        # An interval from the survivors alone would mislead.
+        verdict.verdict, verdict.low, verdict.high = "inconclusive", None, None
+        return verdict, False
+
+    # Either side of a margin can contradict `about`, so that p counts twice.
+    p_against = min(1, p_against * part.finding.sides)
+    verdict.p = float(min(p_for, p_against))
+    verdict.p_values = min(1, p_for * ALPHA / alpha), min(1, p_against * ALPHA / alpha)
+    if samples.unplanned and ruling == "supported":
+        verdict.verdict, verdict.p, verdict.p_values = "inconclusive", None, None
+        verdict.notes.append("it holds at the values that there are")
+    elif ruling == "inconclusive":
+        _foresee_seeds(verdict, parts, alpha)
+    return verdict, ruling == "inconclusive"
 
 
-def _decide(cases: Sequence[_Case]) -> None:
-    for_, against = (
-        multipletests([getattr(case, side) for case in cases], method="holm")[1]
-        for side in ("p_for", "p_against")
-    )
-    n_open = sum(min(pair) >= ALPHA for pair in zip(for_, against, strict=True))
-    for case, holm_for, holm_against in zip(cases, for_, against, strict=True):
-        verdict, leans_against = case.verdict, case.p_against < case.p_for
-        key = (
-            (lambda part: -part.finding.p_against)
-            if leans_against
-            else (lambda part: part.finding.p_for)
-        )
-        shown = max(case.parts, key=key)
-        _show(verdict, shown)
-        verdict.p = float(case.p_against if leans_against else case.p_for)
-        verdict.p_holm = float(holm_against if leans_against else holm_for)
-        if len(case.parts) > 1:
-            verdict.measure = f"{shown.measure} (weakest of {len(case.parts)})"
-        verdict.notes += filter(None, [shown.finding.remark])
-        if case.remedy:
-            verdict.verdict = "inconclusive"
-            verdict.notes.append(f"their absence could decide it: {case.remedy}")
-        elif verdict.p_holm < ALPHA:
-            verdict.verdict = "contradicted" if leans_against else "supported"
-        else:
-            verdict.verdict = "inconclusive"
-            _estimate_seeds(case, ALPHA / max(n_open, 1))
-
-
-def _estimate_seeds(case: _Case, alpha: float) -> None:
-    findings, verdict = [part.finding for part in case.parts], case.verdict
-    if verdict.n < 2:
-        return
-    options = [
-        seeds_to_settle(min(finding.effect_for for finding in findings), verdict.n, alpha),
-        seeds_to_settle(
-            max(finding.effect_against for finding in findings), verdict.n, alpha / len(findings)
+def _qualifications(
+    claim: Claim, samples: Samples, results: Results, is_stand_in: bool
+) -> list[str]:
+    counted = "left out" if claim.diverged_as is None else f"counted as {claim.diverged_as:g}"
+    has_looks = len(results.header.study.looks) > 1
+    notes = {
+        "judged on a stand-in": is_stand_in,
+        results.header.verdict_caveat: results.header.verdict_caveat,
+        "provisional: the study is unfinished": samples.is_short
+        if has_looks
+        else not results.is_complete,
+        f"there are no runs at {' or '.join(samples.unplanned)}": samples.unplanned,
+        f"diverged runs {counted}: {len(samples.diverged)}": samples.diverged,
+        f"runs without this value {counted}: {len(samples.lacking)}": samples.lacking,
+        f"failed runs left out: {len(samples.failed)}": samples.failed,
+        "a run's best step is picked on the values that are tested, which flatters it": any(
+            sample.step == "best" for sample in samples.taken.values()
         ),
-    ]
-    verdict.seeds_needed = min(filter(None, options), default=None)
-    if verdict.seeds_needed is None:
-        verdict.notes.append("at this estimate, no number of seeds would settle it")
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
-def _show(verdict: Verdict, part: Part) -> None:
-    verdict.measure, verdict.estimate, verdict.n = (
-        part.measure,
-        part.finding.estimate,
-        part.finding.n,
+def _fill_in(verdict: Verdict, part: Part, n_parts: int, alpha: float) -> None:
+    finding = part.finding
+    verdict.measure = f"{part.measure} (weakest of {n_parts})" if n_parts > 1 else part.measure
+    verdict.estimate = None if math.isnan(finding.mean.value) else finding.mean.value
+    verdict.low, verdict.high = finding.interval or (None, None)
+    verdict.a_wins, verdict.b_wins = part.wins or (None, None)
+    verdict.test, verdict.n, verdict.bounds = part.test, finding.mean.n, finding.bounds
+    verdict.confidence = 1 - 2 * alpha
+
+
+def _foresee_seeds(verdict: Verdict, parts: Sequence[Part], alpha: float) -> None:
+    findings = [part.finding for part in parts]
+    if any(finding.p_against < alpha for finding in findings):
+        verdict.notes.append(
+            "one of its comparisons goes against it, as chance allows among several"
+        )
+    if verdict.low is None or verdict.high is None or any(one.mean.n < 2 for one in findings):
+        return
+    verdict.seeds_needed = statistics.seeds_to_settle(
+        findings, alpha, MOST_SEEDS_FORESEEN * verdict.n
     )
-    verdict.low, verdict.high = part.finding.interval or (None, None)
+    if verdict.seeds_needed is None:
+        bound = min(verdict.bounds, key=lambda bound: abs(bound - (verdict.estimate or 0)))
+        distance = max(abs(verdict.low - bound), abs(verdict.high - bound))
+        verdict.notes.append(
+            f"the truth is within {distance:.2g} of {bound:g}, too close for "
+            f"{MOST_SEEDS_FORESEEN} times the seeds to settle"
+        )
+
+
+def _add_holm(verdicts: Sequence[Verdict]) -> None:
+    """Correct over the claims, for a bound on the whole study. It decides nothing."""
+    tested = [(verdict, verdict.p_values) for verdict in verdicts if verdict.p_values]
+    for_, against = (statistics.holm([pair[side] for _, pair in tested]) for side in (0, 1))
+    for (verdict, (p_for, p_against)), holm_for, holm_against in zip(
+        tested, for_, against, strict=True
+    ):
+        verdict.p_holm = float(holm_against if p_against < p_for else holm_for)

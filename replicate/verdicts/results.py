@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from trainables.contract import RESERVED
+
 if TYPE_CHECKING:  # `import replicate` must stay quick
     import pandas as pd
 
@@ -36,7 +38,7 @@ class Results:
     @cached_property
     def planned(self) -> dict[str, list[Any]]:
         """The planned values of each parameter, and the variants' names."""
-        return self.header.parameters | {"variant": list(self.header.study.variants)}
+        return {"variant": list(self.header.study.variants)} | self.header.parameters
 
     @cached_property
     def varying(self) -> list[str]:
@@ -71,8 +73,10 @@ class Results:
 
     def notes(self, counts_diverged: bool = True) -> list[str]:
         """List what must stand beside any result: the kind of data, runs left out, and caveats."""
-        first = self.runs.iloc[0]
-        notes = [f"Data: {first['data_kind']} ({first['data_name']})."]
+        first, source = self.runs.iloc[0], self.header.source
+        notes = [
+            f"From {source}." if source else f"Data: {first['data_kind']} ({first['data_name']})."
+        ]
         if self.label:
             notes.append(f"With {self.label}.")
         if self.missing:
@@ -80,4 +84,18 @@ class Results:
         for status in ("diverged", "failed") if counts_diverged else ("failed",):
             if count := (self.runs["status"] == status).sum():
                 notes.append(f"Left out: {count} of {len(self.runs)} runs {status}.")
-        return notes + [caveat for caveat in self.runs["caveat"].unique() if caveat]
+        return notes + self.caveats
+
+    @property
+    def caveats(self) -> list[str]:
+        if self.header.source:
+            caveat = self.header.verdict_caveat
+            return [f"{caveat[0].upper()}{caveat[1:]}."] if caveat else []
+        return [caveat for caveat in self.runs["caveat"].unique() if caveat]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The final metrics that any finished run has."""
+        ours = ("run_id", "seed", "status") if self.header.source else RESERVED
+        names = [str(name) for name in self.runs if name not in ours and name not in self.planned]
+        return [name for name in names if self.finished[name].notna().any()]

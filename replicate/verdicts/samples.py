@@ -1,7 +1,8 @@
-"""Picks out what a claim speaks of, as one value a seed."""
+"""Picks out what a claim speaks of, as one value per seed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -9,25 +10,43 @@ import pandas as pd
 
 from replicate.planning.claims import NOT_PARAMETERS, Claim, Selector, listed
 from replicate.verdicts.results import Results
+from trainables.errors import suggest
 
 
 class NotTestableError(Exception):
-    """The study lacks what the claim needs."""
+    """The results lack what the claim needs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One side of a comparison."""
+
+    condition: Selector  # parameter values; two samples of one condition come from the same runs
+    metric: str
+    step: float | str | None
+    values: "pd.Series[float]"  # by seed; or by seed and item, for a claim on test items
+    seeds: frozenset[Any]  # those that have a run, with a value or without
 
 
 class Samples:
-    """For one claim in one setting. It remembers what it had to leave out."""
+    """The samples of one claim in one setting. It remembers what it took, and had to leave out."""
 
-    def __init__(self, results: Results, claim: Claim, setting: Mapping[str, Any]) -> None:
-        self._results, self._claim = results, claim
-        self._base, self._setting = {"metric": claim.metric}, setting
+    def __init__(
+        self, results: Results, claim: Claim, setting: Mapping[str, Any], seeds: int | None = None
+    ) -> None:
+        """With `seeds`, only that many of the first count."""
+        self._results, self._claim, self._setting, self._seeds = results, claim, setting, seeds
+        self._runs = results.runs if seeds is None else results.runs[results.runs["seed"] < seeds]
+        self.taken: dict[str, Sample] = {}
+        self.run_ids: set[str] = set()
         self.unplanned: dict[str, None] = {}
         self.diverged: set[str] = set()
         self.lacking: set[str] = set()  # finished, but without the value
         self.failed: set[str] = set()
+        self.is_short = False  # of runs for the seeds asked for
 
     def each(self, selector: Selector | None) -> Iterator[Selector]:
-        """Every combination of the selector's values that the study has."""
+        """Yield every combination of the selector's values that the results have."""
         options = {name: self._planned(name, values) for name, values in (selector or {}).items()}
         return (dict(zip(options, point, strict=True)) for point in product(*options.values()))
 
@@ -36,51 +55,91 @@ class Samples:
             return sorted(self._results.curves.get("step", pd.Series()).unique().tolist())
         return list(self._results.planned.get(name, ()))
 
-    def values(self, selector: Selector) -> "pd.Series[float]":
-        """By seed."""
-        chosen = self._base | selector
-        runs, metric = self._runs(chosen), chosen["metric"]
-        table = runs
-        if "step" in chosen:
-            curves = self._results.curves
-            table = curves[curves["step"] == chosen["step"]] if "step" in curves else curves
-        is_ok = runs["status"] == "ok"
-        measured = table.set_index("run_id").get(metric, pd.Series(dtype=float))
-        values = runs["run_id"].map(measured).astype(float).where(is_ok)
-        if is_ok.any() and values.isna().all():
-            where = f"at step {chosen['step']}" if "step" in chosen else "as a final metric"
-            raise NotTestableError(f"these runs have no {metric} {where}")
-        self.lacking.update(runs["run_id"][is_ok & values.isna()])
-        if self._claim.diverged_as is not None:
-            values = values.mask(
-                values.isna() & (runs["status"] != "failed"), self._claim.diverged_as
+    def are_paired(self, samples: Sequence[Sample]) -> bool:
+        """A study pairs its seeds by design, and a table from elsewhere only if they match."""
+        is_foreign = self._results.header.source is not None
+        return self._claim.paired and not (is_foreign and len({one.seeds for one in samples}) > 1)
+
+    def take(self, selector: Selector) -> Sample:
+        if (key := repr(sorted(selector.items()))) not in self.taken:
+            claim = self._claim
+            condition = {name: selector[name] for name in selector if name not in NOT_PARAMETERS}
+            metric, step = selector.get("metric", claim.metric), selector.get("step")
+            runs = self._select(condition)
+            values = (
+                self._items(runs, metric) if claim.is_on_items else self._values(runs, metric, step)
             )
-        by_seed = values.groupby(runs["seed"])
-        cells = math.prod(len(self.planned_values(name)) for name in self._claim.mean_over)
-        if (by_seed.size() > cells).any():
-            raise NotTestableError("it matches several runs of one seed")
-        return by_seed.mean()[by_seed.count() == cells]
+            self.taken[key] = Sample(condition, metric, step, values, frozenset(runs["seed"]))
+        return self.taken[key]
 
-    def items(self, selector: Selector) -> "pd.Series[Any]":
-        """By seed and position among the test items."""
-        chosen, items = self._base | selector, self._results.items
-        runs = self._runs(chosen)
-        if (runs["status"] == "ok").any() and chosen["metric"] not in items:
-            raise NotTestableError(f"items.parquet has no column {chosen['metric']}")
-        rows = items[items["run_id"].isin(runs["run_id"])]
-        rows = rows.assign(position=rows.groupby("run_id").cumcount()).set_index(
-            ["seed", "position"]
-        )
-        return rows.reindex(columns=[chosen["metric"]]).iloc[:, 0]
+    @property
+    def _runs_per_seed(self) -> int:
+        return math.prod(len(self.planned_values(name)) for name in self._claim.mean_over)
 
-    def _runs(self, chosen: Selector) -> pd.DataFrame:
-        runs = self._results.runs
-        selected = {name: value for name, value in chosen.items() if name not in NOT_PARAMETERS}
-        for name, value in {**self._setting, **selected}.items() if len(runs) else ():
+    def _select(self, condition: Selector) -> pd.DataFrame:
+        runs, chosen = self._runs, {**self._setting, **condition}
+        for name, value in chosen.items() if len(runs) else ():
             runs = runs[runs[name] == value]
+        if runs.empty and self._results.is_complete and self._seeds is None:
+            where = ", ".join(f"{name} {value}" for name, value in chosen.items())
+            raise NotTestableError(f"there are no runs at {where}")
+        for name, least in self._claim.at_least.items():
+            if name in runs and (found := runs[name].min()) < least:
+                raise NotTestableError(
+                    f"it needs {name} of {least:,g} or more, and this is {found:,g}"
+                )
+        self.is_short |= len(runs) < (self._seeds or 0) * self._runs_per_seed
+        self.run_ids.update(runs["run_id"])
         self.diverged.update(runs["run_id"][runs["status"] == "diverged"])
         self.failed.update(runs["run_id"][runs["status"] == "failed"])
         return runs
+
+    def _values(self, runs: pd.DataFrame, metric: str, step: Any) -> "pd.Series[float]":
+        is_ok = runs["status"] == "ok"
+        values = runs["run_id"].map(self._by_run(runs, metric, step)).astype(float).where(is_ok)
+        if is_ok.any() and values.isna().all():
+            known = [*self._results.runs, *self._results.curves]
+            if metric not in known:
+                raise NotTestableError(f"there is no metric {metric}{suggest(metric, known)}")
+            where = "as a final metric" if step is None else f"at step {step}"
+            raise NotTestableError(f"these runs have no {metric} {where}")
+        self.lacking.update(runs["run_id"][is_ok & values.isna()])
+        if self._claim.diverged_as is not None:
+            is_unscored = values.isna() & (runs["status"] != "failed")
+            values = values.mask(is_unscored, self._claim.diverged_as)
+        by_seed = values.groupby(runs["seed"])
+        if (by_seed.size() > self._runs_per_seed).any():
+            raise NotTestableError("it matches several runs of one seed")
+        self.lacking.update(runs["run_id"][self._is_in_incomplete_seed(runs)])
+        return by_seed.mean()[by_seed.count() == self._runs_per_seed]
+
+    def _is_in_incomplete_seed(self, runs: pd.DataFrame) -> "pd.Series[bool]":
+        """Mark the runs of a finished table whose seed lacks a cell of `mean_over`."""
+        sizes = runs.groupby("seed")["run_id"].transform("size")
+        return (sizes < self._runs_per_seed) & (self._results.header.source is not None)
+
+    def _by_run(self, runs: pd.DataFrame, metric: str, step: Any) -> "pd.Series[float]":
+        table: pd.DataFrame = runs if step is None else self._results.curves
+        if metric not in table or (step is not None and "step" not in table):
+            return pd.Series(dtype=float)
+        if step is None:
+            return table.set_index("run_id")[metric]
+        if step not in ("best", "last"):
+            at_step: pd.DataFrame = table[table["step"] == step]
+            return at_step.set_index("run_id")[metric]
+        by_run = table[table["run_id"].isin(runs["run_id"])].groupby("run_id")[metric]
+        if step == "last":
+            return by_run.last()
+        return by_run.agg("max" if self._claim.better == "higher" else "min")
+
+    def _items(self, runs: pd.DataFrame, metric: str) -> "pd.Series[float]":
+        items = self._results.items
+        if (runs["status"] == "ok").any() and metric not in items:
+            raise NotTestableError(f"there is no result {metric} per test item")
+        rows = items[items["run_id"].isin(runs["run_id"])]
+        index = pd.MultiIndex.from_arrays([rows["seed"], rows.groupby("run_id").cumcount()])
+        values = rows.reindex(columns=[metric])[metric].astype(float)
+        return values.set_axis(index.set_names(["seed", "item"]))
 
     def _planned(self, name: str, values: Any) -> list[Any]:
         if name in NOT_PARAMETERS:
@@ -89,7 +148,8 @@ class Samples:
         absent = [value for value in listed(values) if value not in planned]
         text = f"{name} {', '.join(map(str, absent))}"
         if len(absent) == len(listed(values)):
-            raise NotTestableError(f"the study has no runs at {text}")
+            hint = suggest(absent[0], planned) if isinstance(absent[0], str) else ""
+            raise NotTestableError(f"there are no runs at {text}{hint}")
         if absent:
             self.unplanned[text] = None
         return [value for value in listed(values) if value in planned]

@@ -1,94 +1,173 @@
-"""The tests. Each takes one value a seed, and is one-sided at ALPHA."""
+"""Estimates from one value per seed, and their tests. Each test is one-sided."""
 
 import math
-import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
-from scipy import stats
-from statsmodels.stats.contingency_tables import mcnemar
-from statsmodels.stats.power import TTestPower
-from statsmodels.stats.weightstats import DescrStatsW
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize, special, stats
 
-ALPHA = 0.05
+ALPHA = 0.025  # per side, so that a test agrees with a 95% interval
 POWER = 0.8
 MCNEMAR_LEVEL = 0.01
-SMALLEST_EFFECT = 0.01  # in standard deviations; it would take over 60,000 seeds
-ROUNDING = 1e-10
+ROUNDING = 1e-10  # relative to the values compared
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A mean over seeds, with its standard error and that error's degrees of freedom."""
+
+    value: float
+    n: int
+    error: float = math.nan  # with fewer than two seeds
+    df: float = 0
+    error_from_items: float = 0  # the part that more seeds would not shrink
 
 
 @dataclass(frozen=True)
 class Finding:
-    n: int
-    estimate: float | None = None
+    """An estimate, and the evidence that the truth lies between two bounds or outside them."""
+
+    mean: Mean
+    bounds: tuple[float, float]
     interval: tuple[float, float] | None = None
     p_for: float = 1.0
     p_against: float = 1.0
-    # How far the estimate lies on each side of the claim's bound, in standard deviations.
-    effect_for: float = 0.0
-    effect_against: float = 0.0
     remark: str = ""
 
+    @property
+    def sides(self) -> int:
+        """The number of bounds, each of which the truth could lie beyond."""
+        return sum(map(math.isfinite, self.bounds))
 
-def mean_within(values: ArrayLike, lower: float = -math.inf, upper: float = math.inf) -> Finding:
-    """Whether the mean lies between the bounds: a t-test at one, and TOST at two."""
+
+def mean_of(values: ArrayLike) -> Mean:
     sample = np.asarray(values, float)
     n = len(sample)
     if n < 2:
-        return Finding(n, float(sample[0]) if n else None, remark="a test needs two seeds")
-    mean, deviation = float(sample.mean()), float(sample.std(ddof=1))
-    inside = min(mean - lower, upper - mean)
-    if deviation <= ROUNDING * abs(mean):  # no t-test; the sign test still applies
-        if abs(inside) <= ROUNDING * abs(mean):
-            return Finding(n, mean, (mean, mean), remark="equal in every seed")
-        p = float(stats.binomtest(n, n, alternative="greater").pvalue)
-        sides = (p, 1.0, 1.0, -1.0) if inside > 0 else (1.0, p, -1.0, 1.0)
-        return Finding(n, mean, (mean, mean), *sides, remark="the same in every seed: a sign test")
-    summary = DescrStatsW(sample)
-    low, high = summary.tconfint_mean(alpha=2 * ALPHA)
-    above, below = summary.ttest_mean(lower, "larger")[1], summary.ttest_mean(upper, "smaller")[1]
-    under, over = summary.ttest_mean(lower, "smaller")[1], summary.ttest_mean(upper, "larger")[1]
-    effect = inside / deviation
-    return Finding(n, mean, (low, high), max(above, below), min(under, over), effect, -effect)
+        return Mean(float(sample[0]) if n else math.nan, n)
+    return Mean(float(sample.mean()), n, float(sample.std(ddof=1) / math.sqrt(n)), n - 1)
 
 
-def spread_difference(a: ArrayLike, b: ArrayLike) -> ArrayLike:
-    """Of absolute deviations from the median, which unlike an F-test withstands skew."""
-    first, second = (
-        abs(side - side.median()) for side in (pd.Series(np.asarray(a)), pd.Series(np.asarray(b)))
-    )
-    return np.asarray(second - first)
+def mean_over_items(table: Floats) -> Mean:
+    """Average seeds × items, where both were drawn at random: a two-way analysis of variance."""
+    by_seed, by_item = mean_of(table.mean(axis=1)), mean_of(table.mean(axis=0))
+    if min(table.shape) < 2:
+        return by_seed
+    residuals = table - table.mean(axis=1, keepdims=True) - table.mean(axis=0) + table.mean()
+    noise = (residuals**2).sum() / (by_seed.df * by_item.df) / table.size  # which both errors hold
+    from_items = max(by_item.error**2 - noise, 0)
+    if not from_items:
+        return by_seed
+    variance = by_seed.error**2 + from_items
+    df = variance**2 / (by_seed.error**4 / by_seed.df + by_item.error**4 / by_item.df)
+    return Mean(by_seed.value, by_seed.n, math.sqrt(variance), df, math.sqrt(from_items))
+
+
+def sum_of_independent(means: Sequence[Mean]) -> Mean:
+    """Add means from different runs, with Welch's degrees of freedom."""
+    value, n = sum(mean.value for mean in means), min(mean.n for mean in means)
+    if n < 2:
+        return Mean(value, n)
+    error = math.hypot(*(mean.error for mean in means))
+    df = 1 / sum((mean.error / error) ** 4 / mean.df for mean in means) if error else n - 1
+    return Mean(value, n, error, df)
+
+
+def within(mean: Mean, bounds: tuple[float, float], alpha: float, scale: float = 0) -> Finding:
+    """Test whether a mean lies between the bounds. `scale` is the size of the values compared."""
+    lower, upper = bounds
+    if mean.n < 2:
+        return Finding(mean, bounds, remark="a test needs two seeds")
+    inside, rounding = min(mean.value - lower, upper - mean.value), ROUNDING * scale
+    if mean.error > rounding:
+        margin = float(special.stdtrit(mean.df, 1 - alpha)) * mean.error
+        p_for, p_against = special.stdtr(mean.df, [-inside / mean.error, inside / mean.error])
+        return Finding(mean, bounds, (mean.value - margin, mean.value + margin), p_for, p_against)
+    if abs(inside) <= rounding:
+        return Finding(mean, bounds, remark="at the bound in every seed")
+    # Without a spread there is no t-test, but the sign test applies.
+    p = 0.5**mean.n
+    interval = (mean.value, mean.value) if p < alpha else None
+    sides = (p, 1.0) if inside > 0 else (1.0, p)
+    return Finding(mean, bounds, interval, *sides, "the same in every seed, so a sign test")
 
 
 def mcnemar_favours(a: ArrayLike, b: ArrayLike) -> bool:
     """Whether one run's items are right significantly more often in `a` than in `b`."""
     first, second = np.asarray(a, bool), np.asarray(b, bool)
     only_a, only_b = int((first & ~second).sum()), int((~first & second).sum())
-    return only_a > only_b and mcnemar([[0, only_a], [only_b, 0]]).pvalue < MCNEMAR_LEVEL
+    return only_a > only_b and 2 * special.bdtr(only_b, only_a + only_b, 0.5) < MCNEMAR_LEVEL
 
 
-def mostly(outcomes: ArrayLike) -> Finding:
-    """Whether more than half of all seeds would say yes."""
-    sample = np.asarray(outcomes, bool)
-    hits, n = int(sample.sum()), len(sample)
+def mostly(outcomes: Sequence[bool], alpha: float) -> Finding:
+    """Test whether more than half of all seeds would say yes."""
+    hits, n, bounds = sum(outcomes), len(outcomes), (0.5, math.inf)
     if not n:
-        return Finding(0, remark="a test needs two seeds")
-    low, high = stats.binomtest(hits, n).proportion_ci(1 - 2 * ALPHA)
-    p_for, p_against = (
-        stats.binomtest(hits, n, alternative=way).pvalue for way in ("greater", "less")
+        return Finding(Mean(math.nan, 0), bounds, remark="a test needs two seeds")
+    low, high = stats.binomtest(hits, n).proportion_ci(1 - 2 * alpha)
+    p_for, p_against = special.bdtr([n - hits, hits], n, 0.5)
+    return Finding(Mean(hits / n, n, 0.5 / math.sqrt(n), n), bounds, (low, high), p_for, p_against)
+
+
+def holm(p_values: Sequence[float]) -> Floats:
+    order = np.argsort(p_values)
+    stepped = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    adjusted: Floats = np.minimum(stepped, 1)[np.argsort(order)]
+    return adjusted
+
+
+@cache
+def level_per_look(looks: tuple[int, ...]) -> float:
+    """Find the level at which looks at these numbers of seeds err at most ALPHA of the time.
+
+    A false verdict comes at the first look, or at a later one whose predecessor gave none. Owen's
+    T function gives the chance of the latter for two correlated normal statistics.
+    """
+    if len(looks) == 1:
+        return ALPHA
+    correlations = np.sqrt([earlier / later for earlier, later in pairwise(looks)])
+    slopes = np.sqrt((1 - correlations) / (1 + correlations))
+
+    def excess(z: float) -> float:
+        return float(special.ndtr(-z) + 2 * special.owens_t(z, slopes).sum() - ALPHA)
+
+    return float(special.ndtr(-optimize.brentq(excess, 1, 6)))
+
+
+def seeds_to_settle(findings: Sequence[Finding], alpha: float, most: int) -> int | None:
+    """Count the seeds that give POWER to settle a claim, if each estimate is the truth."""
+    counts = np.arange(max(finding.mean.n for finding in findings) + 1, most + 1)
+    supported, contradicted = np.ones(len(counts)), np.zeros(len(counts))
+    for finding in findings:
+        mean, (lower, upper) = finding.mean, finding.bounds
+        shrinking = (mean.error**2 - mean.error_from_items**2) * mean.n / counts
+        errors = np.maximum(np.sqrt(shrinking + mean.error_from_items**2), np.finfo(float).tiny)
+        df = mean.df * (counts - 1) / (mean.n - 1)
+        distances = [gap for gap in (mean.value - lower, upper - mean.value) if math.isfinite(gap)]
+        misses = sum(1 - _power(gap, errors, df, alpha) for gap in distances)
+        supported *= np.maximum(1 - misses, 0)
+        against = _power(-min(distances), errors, df, alpha / len(findings))
+        contradicted = np.maximum(contradicted, against)
+    enough = counts[np.maximum(supported, contradicted) >= POWER]
+    return int(enough[0]) if len(enough) else None
+
+
+def _power(distance: float, errors: Floats, df: Floats, alpha: float) -> Floats:
+    """Approximate a t-test's power, to within about .01."""
+    critical = special.stdtrit(df, 1 - alpha)
+    shift = np.clip(distance, -50 * errors, 50 * errors) / errors
+    power: Floats = special.ndtr(
+        (shift - critical * (1 - 1 / (4 * df))) / np.sqrt(1 + critical**2 / (2 * df))
     )
-    effect = 2 * hits / n - 1
-    return Finding(n, hits / n, (low, high), p_for, p_against, effect, -effect)
+    return power
 
 
-def seeds_to_settle(effect: float, n: int, alpha: float) -> int | None:
-    """For POWER, if the true effect is the estimated one."""
-    if effect < SMALLEST_EFFECT:
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        if not TTestPower().power(effect, n + 1, alpha, alternative="larger") < POWER:
-            return n + 1
-        needed = TTestPower().solve_power(effect, alpha=alpha, power=POWER, alternative="larger")
-    return max(n + 1, math.ceil(float(np.ravel(needed)[0])))
+def unseen_share(n: int) -> float:
+    """Find the share of runs in which an event could happen, and n seeds miss it 5% of the time."""
+    return float(1 - 0.05 ** (1 / n))

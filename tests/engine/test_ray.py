@@ -59,7 +59,7 @@ def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
     assert not any("torch" in name for name in libraries)
     assert "0/8 done, 0 reused, 0 failed" in printed
     assert not re.search(r"INFO|WARNING|pid=|Trial|\x1b", printed)
-    assert len(list(Path("results/theta_lambda/figures").iterdir())) == 6
+    assert len(list(Path("results/theta_lambda/figures").glob("figure*.png"))) == 3
 
     again = [sys.executable, "-X", "importtime", "-m", "replicate.grid", *map(str, study)]
     finished = subprocess.run(again, capture_output=True, text=True, check=True)

@@ -55,7 +55,10 @@ def test_results_fit_the_tables_and_hold_the_metrics_declared(plan, results):
     assert all(map(math.isfinite, result.metrics.values()))
     assert result.curve["step"] == sorted(set(result.curve["step"]))
     assert len({len(column) for column in result.curve.values()}) == 1
-    assert {*result.metrics, *result.curve, *(result.items or ())} - {"step"} == set(model.metrics)
+    derived = model.derive(result.curve)
+    assert {*result.metrics, *result.curve, *derived, *(result.items or ())} - {"step"} == set(
+        model.metrics
+    )
     assert not set(model.metrics) & {*RESERVED, *model.list_parameters()}
 
 
@@ -66,5 +69,5 @@ def test_model_runs_and_data_survive_the_way_to_a_worker(plan, results):
 
 
 def test_a_studys_folder_names_the_same_runs(plan):
-    stored = Header.model_validate_json(Header.describe(plan).model_dump_json())
+    stored = Header.model_validate_json(Header.of_plan(plan).model_dump_json())
     assert [run.id for run in stored.plan().runs] == [run.id for run in plan.runs]

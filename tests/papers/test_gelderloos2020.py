@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 from safetensors import safe_open
 
+import replicate as api
 from analysis.gelderloos import published, rates
 from replicate.reporting import text_tables
 
@@ -105,7 +107,7 @@ def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, saved
 def test_users_text_stays_text_in_tables():
     rows, caption = [["a|b"], ["5%"]], r"my_data & <b>\input{x}"
     assert (
-        r"\caption{my\_data \& \ensuremath{<}b\ensuremath{>}\textbackslash{}input\{x\}}"
+        r"\caption{my\_data \& \ensuremath{<}b\ensuremath{>}{\textbackslash}input\{x\}}"
         in text_tables.as_latex(rows, caption)
     )
     assert text_tables.as_markdown(rows, caption).startswith(
@@ -120,3 +122,47 @@ def test_the_published_table_agrees_with_the_authors_own_curves(real_data):
         best = curves.groupby(["selection", "seed"])[score].max().groupby("selection").mean()
         for condition, (mean, _) in table.items():
             assert mean == pytest.approx(best[condition] - 0.005, abs=0.006)
+
+
+def judged(replicate, file):
+    status, printed = replicate("judge", file, "curiosity_seeds", "--step", "epoch")
+    assert status == 0, printed
+    return api.load("results/curiosity_seeds").verdicts.set_index("claim"), printed
+
+
+def test_the_shipped_claims_on_the_authors_own_runs(replicate, saved, real_data):
+    verdicts, printed = judged(replicate, real_data / "gelderloos-2020-test-curves.csv")
+    found = verdicts.verdict
+    assert found["Curiosity beats random in comprehension"] == "supported"
+    assert found["Curiosity beats random in production"] == "inconclusive"
+    assert found["Random catches up in comprehension between epochs 5 and 40"] == "supported"
+    assert found["Novelty is at chance in comprehension"] == "supported"
+    assert found.filter(like="reaches").tolist() == ["supported"] * 8
+    assert found["Its agreement with plasticity grows"] == "not testable"
+    assert "above Table 1" in printed
+
+
+def test_the_overlap_claims_on_the_authors_own_counts(replicate, saved, real_data):
+    verdicts, _ = judged(replicate, real_data / "gelderloos-2020-overlap-counts.csv")
+    tested = verdicts[verdicts.verdict != "not testable"]
+    assert tested.verdict.tolist() == ["supported"] * 5
+    # The paper's text: 747.85 against 571.7, and 301.95 against 170.7, of 1,000 scenes.
+    assert tested.estimate.iloc[[2, 4]].tolist() == pytest.approx([0.17615, 0.13125])
+
+
+def test_claims_that_need_the_papers_training_are_not_testable_on_fewer_scenes(
+    replicate, no_ray, saved, real_data
+):
+    study = ["curiosity_seeds", "--seeds", 1, "--set", "selection=random,plasticity", *QUICK]
+    replicate("run", *study)
+    shutil.copy(
+        real_data / "gelderloos-2020-overlap-counts.csv",
+        "results/curiosity_seeds/authors-overlap.csv",
+    )
+    replicate("report")
+    verdicts = api.load("results/curiosity_seeds").verdicts.set_index("claim")
+    assert "needs n_train of 22,000" in verdicts.note["Random beats plasticity in comprehension"]
+    dashed = [
+        line for line in saved["figure4_overlap"].axes[0].lines if line.get_linestyle() == "--"
+    ]
+    assert dashed[0].get_ydata()[[0, 1, 40]] == pytest.approx([0.33635, 0.5717, 0.74785])

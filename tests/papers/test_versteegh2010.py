@@ -53,7 +53,7 @@ def test_the_figures_plot_the_stored_means_and_say_what_they_rest_on(run_small, 
 
 def test_other_axes_are_never_averaged_over(run_small, saved):
     _, printed = run_small("--seeds", 1, "--set", "gamma=0.9,1", "--set", "lambda=0.2")
-    assert set(saved) - {"claims"} == {
+    assert {name for name in saved if "figure" in name} == {
         f"gamma={value}/figure3_final_accuracy" for value in (0.9, 1.0)
     }
     assert printed.count("Seeds: 1, too few for intervals") == 2
@@ -66,7 +66,10 @@ def test_figures_of_an_earlier_plan_go_and_the_users_files_stay(run_small, saved
     _, printed = run_small("--seeds", 1, "--set", "lambda=0.2")
     assert "No figure1_baseline" in printed
     left = {path.stem for path in (FOLDER / "figures").iterdir()}
-    assert left == {"figure1_edited", "figure3_final_accuracy"}
+    assert {name for name in left if "figure" in name} == {
+        "figure1_edited",
+        "figure3_final_accuracy",
+    }
 
 
 def test_the_script_needs_nothing_but_the_parquet_files(run_small):
@@ -81,8 +84,8 @@ def test_the_script_needs_nothing_but_the_parquet_files(run_small):
     refused = subprocess.run([*script, "results"], capture_output=True, text=True, check=False)
 
     assert done.stderr == ""
-    assert {path.name for path in Path("copy/figures").iterdir()} == {
-        f"{name}.{suffix}" for name in FIGURES for suffix in ("png", "pdf")
+    assert {path.name for path in Path("copy/figures").glob("figure*")} == {
+        f"{name}.{suffix}" for name in FIGURES for suffix in ("png", "pdf", "txt")
     }
     assert refused.returncode == 2
     assert "runs.parquet does not exist" in refused.stderr

@@ -11,7 +11,7 @@ import pytest
 
 from replicate.engine.hardware import available_cores
 from replicate.options import RunOptions
-from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_ids
+from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_id_scheme
 from replicate.planning.registry import find_model
 from replicate.planning.study import Study, find_study, override, read_study
 from tests.samples import FORMAT_1
@@ -23,7 +23,9 @@ DATA = DataInfo("abc", "synthetic speech", None)
 def plan_of(study, data=DATA):
     model = find_model(study.model)
     study = canonical_study(study, model)
-    return Plan(study, model, data, expand_conditions(study, model), None, "", first_ids(model))
+    return Plan(
+        study, model, data, expand_conditions(study, model), None, "", first_id_scheme(model)
+    )
 
 
 def ids(*assignments, data=DATA, **content):

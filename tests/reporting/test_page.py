@@ -52,7 +52,7 @@ def test_the_page_stands_alone_fits_a_phone_and_keeps_text_as_text(replicate, no
         text = page.inner_text("body")
         assert "12 failed, 12 diverged" in text
         assert "replicate run toy.toml --name 'a <b> & c'" in text
-        assert page.evaluate("[...document.images].map(own => own.naturalWidth > 0)") == [True] * 2
+        assert page.evaluate("[...document.images].map(own => own.naturalWidth > 0)") == [True] * 4
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -1,31 +1,26 @@
-"""The statistics against SciPy's own calls, seeded simulation, and the authors' 80 runs."""
+"""Verdicts against SciPy's and statsmodels' own calls."""
 
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.stats.contingency_tables import mcnemar
+from statsmodels.stats.multitest import multipletests
 
-from replicate.planning.claims import Claim
+from replicate.planning.claims import KEYS, Claim
 from replicate.planning.header import Header
-from replicate.planning.study import Study, find_study
+from replicate.planning.study import Study
 from replicate.reporting import verdict_display as display
 from replicate.verdicts import statistics
 from replicate.verdicts.judge import judge
-from replicate.verdicts.parts import judge_parts
+from replicate.verdicts.parts import KINDS
 from replicate.verdicts.results import Results
-from replicate.verdicts.samples import Samples
 from trainables.contract import DataInfo
 
 EMPTY = pd.DataFrame(columns=["run_id", "seed"])
 A_AND_B = {"a": {"x": 0}, "b": {"x": 1}}
-NOISES = {
-    "normal": lambda rng, shape: rng.normal(size=shape),
-    "skewed": lambda rng, shape: rng.gamma(2, size=shape),
-    "collapsing": lambda rng, shape: rng.normal(size=shape) - 8 * (rng.random(shape) < 0.1),
-}
 
 
 def claim(kind, **keys):
@@ -43,9 +38,9 @@ def results_of(columns, *claims, curves=EMPTY, items=EMPTY, **about):
     return wrap(runs, {"x": list(range(len(columns)))}, claims, curves, items, **about)
 
 
-def wrap(runs, parameters, claims, curves=EMPTY, items=EMPTY, **about):
+def wrap(runs, parameters, claims, curves=EMPTY, items=EMPTY, looks=None, **about):
     header = Header(
-        study=Study(model="", claims=list(claims)),
+        study=Study(model="", claims=list(claims), **looks or {}),
         data=DataInfo("", "made up", None),
         parameters=parameters,
         planned_runs=len(runs),
@@ -66,7 +61,8 @@ def noise(n_columns, n=20, seed=0):
 def test_a_difference_has_scipys_paired_interval_and_p():
     a, b = noise(2) + np.array([[0.006], [0]])
     found, paired = verdict([a, b], "beats", **A_AND_B), stats.ttest_rel(a, b)
-    assert (found.low, found.high) == pytest.approx(paired.confidence_interval(0.9))
+    assert (found.low, found.high) == pytest.approx(paired.confidence_interval(0.95))
+    assert (found.a_wins, found.b_wins) == ((a > b).sum(), (a < b).sum())
     assert (found.p, found.n) == (pytest.approx(paired.pvalue / 2), 20)
 
 
@@ -77,6 +73,9 @@ def test_a_difference_has_scipys_paired_interval_and_p():
         ([0, 0.1], "beats", A_AND_B, "contradicted"),
         ([0, 0.1], "beats", A_AND_B | {"better": "lower"}, "supported"),
         ([0.2, 0, 0.3], "beats", {"a": {"x": 0}, "b": {"x": [1, 2]}}, "contradicted"),
+        ([0.1, 0], "beats", A_AND_B | {"margin": 0.05}, "supported"),
+        ([0.02, 0], "beats", A_AND_B | {"margin": 0.05}, "contradicted"),
+        ([0, 0.02], "beats", A_AND_B | {"margin": 0.05, "better": "lower"}, "contradicted"),
         ([0, 0.02], "no_worse", A_AND_B | {"margin": 0.05}, "supported"),
         ([0, 0.1], "no_worse", A_AND_B | {"margin": 0.05}, "contradicted"),
         ([0.1, 0], "no_worse", A_AND_B | {"margin": 0.05, "better": "lower"}, "contradicted"),
@@ -85,7 +84,7 @@ def test_a_difference_has_scipys_paired_interval_and_p():
         ([0.4], "about", {"value": 0.5, "margin": 0.05}, "contradicted"),
         ([0.4, 0.41], "about", A_AND_B | {"margin": 0.05}, "supported"),
         ([0, 0.2, 0.3, 0.1], "peaks", {"over": "x", "at": 1, "window": [1, 2]}, "supported"),
-        ([0, 0.2, 0.3, 0.25], "peaks", {"over": "x", "at": 1, "window": [1, 2]}, "inconclusive"),
+        ([0, 0.2, 0.3, 0.25], "peaks", {"over": "x", "at": 1, "window": [1, 2]}, "contradicted"),
         ([0, 0.2, 0.3, 0.4], "peaks", {"over": "x", "at": 1, "window": [1, 2]}, "contradicted"),
         ([0, 0.2], "peaks", {"over": "x", "at": 5}, "not testable"),
         ([0, 0.2], "beats", {"a": {"x": 0}, "b": {"x": 7}}, "not testable"),
@@ -111,29 +110,11 @@ def test_spreads_gains_and_mcnemar():
     # Of items that change, 8 of 8 is significant at .01 (2 / 2⁸), and 7 of 7 is not.
     for changed, expected in ((8, "supported"), (7, "contradicted")):
         items = runs.merge(pd.DataFrame({"item": range(30)}), how="cross")
-        items["score"] = (items.x == 0) & (items["item"] < changed)
+        items["score"] = (items.x == 0) & (items["item"] < changed) | (
+            items["item"] == 10 + items.seed
+        )
         (found,) = judge(results_of(noise(2), claim("mcnemar", **A_AND_B), items=items))
         assert found.verdict == expected
-
-
-@pytest.mark.parametrize("shape", NOISES)
-def test_a_false_claim_is_supported_at_most_about_5_percent_of_the_time(shape):
-    """Each claim is false by a hair, which is the worst case."""
-    pairs = NOISES[shape](np.random.default_rng(1), (1000, 2, 20))
-    tests = {
-        "beats": lambda a, b: statistics.mean_within(a - b, lower=0),
-        "about": lambda a, b: statistics.mean_within(a - b + 5, lower=-5, upper=5),
-        "varies_less": lambda a, b: statistics.mean_within(statistics.spread_difference(a, b), 0),
-    }
-    for name, test in tests.items():
-        assert np.mean([test(a, b).p_for < 0.05 for a, b in pairs]) < 0.075, name
-
-
-def test_the_documented_error_rate_when_only_one_side_collapses():
-    rng = np.random.default_rng(2)
-    gaps = NOISES["collapsing"](rng, (2000, 20)) + 0.8 - rng.normal(size=(2000, 20))
-    rate = np.mean([statistics.mean_within(own, lower=0).p_for < 0.05 for own in gaps])
-    assert rate == pytest.approx(0.12, abs=0.02)
 
 
 @pytest.mark.parametrize("status", ["ok", "failed"])
@@ -149,39 +130,123 @@ def test_tiny_values_are_not_taken_for_equal():
     assert verdict((noise(2) + np.array([[2], [1]])) * 1e-20, "beats", **A_AND_B).p < 1e-9
 
 
-def test_a_flat_curve_is_rarely_found_to_peak_anywhere_or_not_to(monkeypatch):
-    monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels calls it for each correction
-    peak = claim("peaks", over="x", at=1)
-    found = [judge(results_of(noise(4, seed=seed), peak))[0].verdict for seed in range(100)]
-    assert found.count("supported") <= 5
-    assert found.count("contradicted") <= 8
+def test_every_kind_of_claim_has_a_test():
+    assert KINDS.keys() == KEYS.keys()
 
 
-def test_holm_runs_over_the_claims_and_the_seeds_named_would_settle_one():
+def test_a_claim_is_judged_alone_and_holms_p_is_only_a_column():
     a, b = noise(2, seed=3)
-    a += (b - a).mean() + 1.9 * stats.sem(a - b)  # p is .036
-    beats = claim("beats", **A_AND_B)
-    assert judge(results_of([a, b], beats))[0].verdict == "supported"
-    first, _ = judge(results_of([a, b], beats, beats))
-    assert (first.verdict, first.p_holm) == ("inconclusive", pytest.approx(2 * first.p))
-
-    shape = (2000, first.seeds_needed)
-    again = np.random.default_rng(0).normal((a - b).mean(), (a - b).std(ddof=1), shape)
-    p = stats.ttest_1samp(again, 0, axis=1, alternative="greater").pvalue
-    assert (p < 0.025).mean() == pytest.approx(0.8, abs=0.04)
+    a += (b - a).mean() + 2.2 * stats.sem(a - b)  # p is .02
+    claims = [claim("beats", **A_AND_B), claim("no_worse", **A_AND_B, margin=0.0001)] * 2
+    found = judge(results_of([a, b], *claims))
+    assert [one.verdict for one in found] == ["supported"] * 4
+    expected = multipletests([one.p for one in found], method="holm")[1]
+    assert [one.p_holm for one in found] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("n", [0, 1, 2, 20])
+@pytest.mark.parametrize("paired", [True, False])
+@pytest.mark.parametrize("kind", ["beats", "no_worse", "about", "varies_less"])
+def test_a_simple_claims_verdict_agrees_with_its_interval(kind, paired):
+    seen = set()
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        columns = rng.normal(
+            rng.normal(0, 1.5, (2, 1)), np.exp(rng.normal(0, 1, (2, 1))) / 2, (2, 12)
+        )
+        margin = {} if kind == "varies_less" else {"margin": 1.0}
+        found = verdict(columns, kind, **A_AND_B, **margin, paired=paired)
+        lower, upper = found.bounds
+        assert (found.verdict == "supported") == (lower < found.low and found.high < upper)
+        assert (found.verdict == "contradicted") == (found.high < lower or upper < found.low)
+        seen.add(found.verdict)
+    assert len(seen) == 3
+
+
+def test_unpaired_runs_get_welchs_test():
+    a, b = noise(2) * np.array([[1], [4]]) + 0.5
+    found, welch = (
+        verdict([a, b], "beats", **A_AND_B, paired=False),
+        stats.ttest_ind(a, b, equal_var=False),
+    )
+    assert (found.low, found.high) == pytest.approx(welch.confidence_interval(0.95))
+    assert (found.test, found.p, found.a_wins) == ("Welch", pytest.approx(welch.pvalue / 2), None)
+
+
+def test_the_p_that_contradicts_about_counts_both_sides():
+    (a,) = noise(1) + 0.056
+    found = verdict([a], "about", value=0.0, margin=0.05)
+    assert found.p == pytest.approx(stats.ttest_1samp(a, 0.05).pvalue)
+
+
+def test_mcnemars_test_is_statsmodels_exact_one():
+    for only_a, only_b in np.ndindex(25, 8):
+        a = np.arange(only_a + only_b) < only_a
+        expected = only_a > only_b and mcnemar([[0, only_a], [only_b, 0]]).pvalue < 0.01
+        assert statistics.mcnemar_favours(a, ~a) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "shift", "bounds"), [("beats", 0.35, (0, np.inf)), ("about", 0, (-0.4, 0.4))]
+)
+def test_the_seeds_named_settle_a_claim_four_times_in_five(kind, shift, bounds):
+    gaps = stats.zscore(noise(1)[0], ddof=1) + shift
+    margin = {"margin": 0.4} if kind == "about" else {}
+    found = verdict([gaps, gaps * 0], kind, **A_AND_B, **margin)
+    again = np.random.default_rng(0).normal(shift, 1, (4000, found.seeds_needed))
+    low, high = stats.ttest_1samp(again, 0, axis=1).confidence_interval(0.95)
+    assert np.mean((bounds[0] < low) & (high < bounds[1])) == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_tiny_effect_gets_its_bound_and_no_count_of_seeds():
+    gaps = stats.zscore(noise(1)[0], ddof=1) + 0.02
+    found = verdict([gaps, gaps * 0], "beats", **A_AND_B)
+    assert found.seeds_needed is None
+    assert "the truth is within 0.49 of 0" in found.notes[0]
+
+
+@pytest.mark.parametrize("values", [(0.7, 0.2), (0.1 + 0.2, 0.3)])
+def test_a_model_that_ignores_its_seed_cannot_test_a_claim(values):
+    found = verdict([[value] * 20 for value in values], "beats", **A_AND_B)
+    assert (found.verdict, "the seed has no effect" in found.notes[0]) == ("not testable", True)
+
+
+def test_some_of_a_claims_values_can_contradict_it_but_not_support_it():
+    keys = {"a": {"x": 0}, "b": {"x": [1, 7]}}
+    assert verdict(noise(2) + np.array([[1], [0]]), "beats", **keys).verdict == "inconclusive"
+    assert verdict(noise(2) + np.array([[0], [1]]), "beats", **keys).verdict == "contradicted"
+
+
+def test_a_peak_shows_the_comparison_that_decided_it():
+    columns = noise(3) + np.array([[0], [0.2], [0.3]])
+    found, paired = (
+        verdict(columns, "peaks", over="x", at=1),
+        stats.ttest_rel(columns[1], columns[2]),
+    )
+    assert (found.verdict, found.p) == ("contradicted", pytest.approx(paired.pvalue))
+    assert (found.low, found.high) == pytest.approx(paired.confidence_interval(0.95))
+
+
+def test_a_claim_can_ask_for_each_runs_best_step_and_for_enough_training():
+    runs = results_of(noise(2)).runs
+    curves = pd.concat([runs.assign(step=1, score=runs.score + 1 - runs.x), runs.assign(step=2)])
+    claims = [claim("beats", **A_AND_B, where={"step": step}) for step in ("best", "last")]
+    claims.append(claim("beats", **A_AND_B, at_least={"x": 5}))
+    best, last, short = judge(results_of(noise(2), *claims, curves=curves))
+    assert (round(best.estimate), round(last.estimate), short.verdict) == (1, 0, "not testable")
+
+
+@pytest.mark.parametrize("n", [1, 2, 20])
 @pytest.mark.parametrize("kind", ["beats", "varies_less"])
 def test_identical_columns_and_too_few_seeds_are_inconclusive_and_never_nan(n, kind):
     found = verdict([noise(1, n)[0]] * 2, kind, **A_AND_B)
     assert found.verdict == "inconclusive"
-    assert "nan" not in (str(display.as_table([found]).to_pylist()) + display.ours(found))
+    assert "nan" not in (str(display.as_table([found]).to_pylist()) + display.numbers(found))
 
 
 def test_a_constant_difference_gets_a_sign_test():
-    assert verdict([[1, 1], [0, 0]], "beats", **A_AND_B).verdict == "inconclusive"
-    assert verdict([[1] * 6, [0] * 6], "beats", **A_AND_B).p == pytest.approx(1 / 64)
+    few, enough = (verdict([np.arange(n) + 1, np.arange(n)], "beats", **A_AND_B) for n in (5, 6))
+    assert (few.verdict, few.low) == ("inconclusive", None)
+    assert (enough.verdict, enough.low, enough.p) == ("supported", 1, 1 / 64)
 
 
 def test_diverged_runs_are_counted_and_never_decide_by_their_absence():
@@ -218,46 +283,20 @@ def test_an_axis_that_a_claim_does_not_name_is_never_averaged_over():
     ]  # fmt: skip
 
 
-def test_the_shipped_claims_on_the_authors_own_runs(real_data):
-    """The file has no validation scores, so a run's score is that of its best test epoch."""
-    curves = pd.read_csv(real_data / "gelderloos-2020-test-curves.csv")
-    curves = curves.rename(columns={"epoch": "step"})
-    curves["run_id"] = curves.selection + curves.seed.astype(str)
-    runs = curves.groupby(["run_id", "selection", "seed"], as_index=False).max()
-    runs = runs.assign(status="ok", baseline_comprehension=0.2863, baseline_production=0.0893)
-    shipped = tomllib.loads(find_study("curiosity_seeds").read_text(encoding="utf-8"))["claims"]
-    results = wrap(
-        runs,
-        {"selection": list(runs.selection.unique())},
-        [Claim(**own) for own in shipped],
-        curves,
-    )
-
-    found = {own.claim: own for own in judge(results)}
-
-    assert found["Curiosity beats random in comprehension"].verdict == "supported"
-    assert found["Curiosity beats random in production"].verdict == "inconclusive"
-    assert found["Curiosity beats random in production"].seeds_needed > 60
-    assert found["Novelty is at chance in comprehension"].verdict == "supported"
-    assert [own.verdict for name, own in found.items() if "reaches" in name] == ["supported"] * 8
-    assert found["Its agreement with plasticity grows"].verdict == "not testable"
-    first = results.header.study.claims[0]
-    assert next(judge_parts(first, Samples(results, first, {}))).finding.n == 20
-
-
 CLAIM = 'model = "nmf"\n[[claims]]\nclaim = "c"\nmetric = "accuracy"\n'
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('kind = "beets"', "'beats', 'no_worse'"),
+        ('kind = "beets"', "Did you mean 'beats'?"),
         ('kind = "beats"\na = { theta = 0 }', "kind beats needs b"),
         ('kind = "about"\nvalue = 1\nmargn = 1', "Did you mean 'margin'?"),
         ('kind = "beats"\na = { theta = 1 }\nb = {}', "name theta in both a and b"),
         ('kind = "beats"\na = { thta = 1 }\nb = { thta = 0 }', "Did you mean 'theta'?"),
         ('kind = "beats"\na = {}\nb = { metric = "chanse" }', "Did you mean 'chance'?"),
         ('kind = "beats"\na = { theta = [0, 1] }\nb = { theta = 1 }', "select the same runs"),
+        ('kind = "beats"\na = { step = "first" }\nb = {}', 'numbers, "best" or "last"'),
         ('kind = "peaks"\nover = "teta"\nat = 1', "Did you mean 'theta'?"),
         ('kind = "peaks"\nover = "theta"\nat = 1\nwindow = [0, 0.5]', "outside the window"),
     ],

@@ -47,6 +47,8 @@ class Features(Protocol):
 
 
 class DenseFeatures:
+    """Objects' features, multiplied as a plain tensor."""
+
     def __init__(self, features: Tensor) -> None:
         self.shape, self._rows = features.shape, features.flatten(1, 2)
 
@@ -132,7 +134,8 @@ def backpropagate(
 ) -> Tensor:
     """Hear `words` (runs × scenes), and write the mean loss's gradients into `gradients`.
 
-    Returns runs × 3: the summed loss, and the scenes right in comprehension and in production.
+    Returns runs × 4: the summed loss, the scenes right in comprehension and in production, and
+    the scenes in which all outputs are tied.
     Written out because autograd would allocate and clear every gradient at every step. Of
     `gradients.embedding` only the rows of `words` are written; the caller keeps the rest zero.
     """
@@ -169,4 +172,5 @@ def backpropagate(
 
     d_projection = torch.cat([d_joint, attention * d_mixture[:, :, None]], dim=-1)
     features.transposed_times(d_projection.flatten(1, 2), out=gradients.visual)
-    return torch.stack([losses, *right], dim=1).sum(dim=-1)
+    tied = (outputs == outputs[..., :1]).all(dim=-1)
+    return torch.stack([losses, *right, tied], dim=1).sum(dim=-1)

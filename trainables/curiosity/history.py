@@ -16,13 +16,15 @@ METRICS = (
     *(prefix + score for prefix in ("", "validation_", "best_epoch_") for score in SCORES),
     "baseline_comprehension", "baseline_production", "n_train", "n_validation", "n_test",
     "loss", "validation_loss", "train_loss", "train_comprehension", "train_production",
-    "overlap_curiosity_plasticity", "overlap_curiosity_novelty", "overlap_plasticity_novelty",
-    "overlap_all",
+    "train_ties", "overlap_curiosity_plasticity", "overlap_curiosity_novelty",
+    "overlap_plasticity_novelty", "overlap_all",
 )  # fmt: skip
 
 
 @dataclass
 class History:
+    """What one run has measured so far."""
+
     epochs: list[dict[str, float]] = field(default_factory=list)  # from epoch 0, before training
     best_weights: dict[str, NDArray[Any]] = field(default_factory=dict)  # as "score/layer"
     divergence: str | None = None

@@ -1,8 +1,11 @@
 """The agent's entry in the model contract."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from trainables.contract import (
     Context,
@@ -31,13 +34,15 @@ SECONDS_PER_WEIGHT_AND_SCENE = 1.5e-10
 
 
 class CuriosityModel(Model[CuriosityParameters, Scenes]):
+    """The curiosity agent of Gelderloos et al. (2020)."""
+
     name = "curiosity"
     version = current_version("curiosity")
     libraries = ("numpy", "numba", "torch")
     prefers_gpu = True
     has_weights = True
     parameters = CuriosityParameters
-    metrics = METRICS
+    metrics = (*METRICS, "unique_curiosity")
     departures = (
         "Unless batch_order is authors, all seeds share one sequence of batch shapes, and a seed "
         "shuffles the batches of each shape.",
@@ -79,6 +84,15 @@ class CuriosityModel(Model[CuriosityParameters, Scenes]):
         if data.kind == KINDS["generated"]:
             return "generated"
         return "original" if data.kind == KINDS["authors"] else "stand-in"
+
+    def derive(self, curves: Mapping[str, Any]) -> dict[str, Any]:
+        if "overlap_all" not in curves:
+            return {}
+        plasticity, novelty, both = (
+            np.asarray(curves[f"overlap_{name}"])
+            for name in ("curiosity_plasticity", "curiosity_novelty", "all")
+        )
+        return {"unique_curiosity": 1 - (plasticity + novelty - both)}
 
     def may_guide_search(self, metric: str) -> bool:
         return metric in [f"validation_{score}" for score in SCORES]

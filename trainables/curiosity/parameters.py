@@ -12,6 +12,8 @@ SELECTIONS: tuple[Selection, ...] = get_args(Selection)
 
 @dataclass(frozen=True)
 class CuriosityParameters:
+    """One condition of the agent."""
+
     selection: Selection = parameter(
         "curiosity", "How the object to hear about is chosen: " + ", ".join(SELECTIONS)
     )

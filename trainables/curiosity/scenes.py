@@ -19,6 +19,8 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class Scenes:
+    """A data set as the agent sees it: objects with features and words, in scenes."""
+
     features: NDArray[np.floating]  # objects × width, float16 or float32
     words: Indices  # each object's index into `vocabulary`
     vocabulary: tuple[str, ...]  # of all splits

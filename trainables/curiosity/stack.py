@@ -21,6 +21,8 @@ MAX_SPARSE_DENSITY = 0.4
 
 
 class Stack:
+    """The weights and optimiser state of one or more runs."""
+
     def __init__(
         self, runs: Sequence[Run[CuriosityParameters]], scenes: Scenes, device: str
     ) -> None:

@@ -17,7 +17,7 @@ from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
 from trainables.curiosity.stack import Stack
 
 Runs = Sequence[Run[CuriosityParameters]]
-Measures = dict[str, list[float]]  # one value a run
+Measures = dict[str, list[float]]  # one value per run
 
 
 def train(runs: Runs, scenes: Scenes, context: Context, stacked: bool = False) -> Iterator[Result]:
@@ -95,10 +95,10 @@ def _learn(
     per_step = torch.split(
         torch.from_numpy(choices).to(stack.device), [step.shape[1] for step in steps], dim=1
     )
-    totals = torch.zeros(stack.size, 3, dtype=torch.float64, device=stack.device)
+    totals = torch.zeros(stack.size, 4, dtype=torch.float64, device=stack.device)
     for objects, random_choices in zip(steps, per_step, strict=True):
         totals += stack.step(objects, random_choices)[1]
-    names = ("train_loss", "train_comprehension", "train_production")
+    names = ("train_loss", "train_comprehension", "train_production", "train_ties")
     return dict(zip(names, (totals / scenes.count(TRAIN)).T.tolist(), strict=True))
 
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class Utterance:
+    """One recording, with its keyword."""
+
     name: str
     keyword: str
     held_out: bool
@@ -20,6 +22,8 @@ class Utterance:
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
+    """The utterances for training and for the test."""
+
     utterances: tuple[Utterance, ...]
     codebook_sizes: tuple[int, ...]
     synthetic: bool

@@ -20,6 +20,8 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Features:
+    """A corpus's counts of label pairs, over the dimensions that it uses."""
+
     dimensions: int
     used: NDArray[np.int64]  # the dimensions that occur in the corpus; `counts.rows` index these
     counts: Counts

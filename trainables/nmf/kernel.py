@@ -42,6 +42,8 @@ compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 
 class Scratch(NamedTuple):
+    """Working memory for one stimulus."""
+
     tiles: Floats  # tiles × padded rank × TILE: the stimulus's rows of kappa, transposed
     counts: Floats  # the stimulus's counts, padded with zeros to whole tiles
     rows: Indices  # its rows of `Memory.audio`
@@ -54,6 +56,8 @@ class Scratch(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """The settings of the learning rule."""
+
     beta: float
     gamma: float
     nh: int

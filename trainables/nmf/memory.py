@@ -16,6 +16,8 @@ MIN_COLUMN_SUM = 1e-18
 
 
 class Memory(NamedTuple):
+    """All that a learner has learned."""
+
     audio: NDArray[np.float32]  # used dimensions × rank or more, each row as of `learned_at`
     learned_at: NDArray[np.int64]  # the clock when each audio row was last learned
     audio_sums: NDArray[np.float64]  # column sums over all audio dimensions, as of now

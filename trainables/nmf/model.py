@@ -25,6 +25,8 @@ SECONDS_PER_UPDATE = 5e-10
 
 
 class NmfModel(Model[NmfParameters, Corpus]):
+    """The NMF learner of Versteegh et al. (2010)."""
+
     name = "nmf"
     version = current_version("nmf")
     libraries = ("numpy", "numba")

@@ -7,6 +7,8 @@ from trainables.contract import parameter
 
 @dataclass(frozen=True)
 class NmfParameters:
+    """One condition of the learner."""
+
     theta: float = parameter(
         0.0, "A label with confidence up to theta is replaced; 0 accepts all", ge=0, le=1
     )

@@ -23,6 +23,8 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
+    """What one run is shown, in order."""
+
     clean: Indices  # utterances shown with their true keyword, and no gate
     stimuli: Indices  # the utterances that follow
     presented: Indices  # the keyword shown with each of `stimuli`

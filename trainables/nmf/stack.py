@@ -24,6 +24,8 @@ STIMULI_BETWEEN_REPORTS = 50
 
 
 class LearnerStack:
+    """Several runs' learners, as one batch of tensors."""
+
     def __init__(self, runs: Runs, corpus: Corpus, device: str) -> None:
         self._p = parameters = runs[0].parameters
         features = hac_features(corpus, parameters.lags)

@@ -21,8 +21,8 @@ from trainables.own.code import Code
 from trainables.own.locations import COPY_PREFIX, is_copy, is_users, is_within
 
 LEFT_BEHIND = (
-    "Only modules named by an import statement travel with the model; list other files under "
-    "`include` in the study file."
+    "A run's folder has only the modules that import statements name, and the files that the study "
+    "lists under `include`. Reach a file outside the model's folder by `data` or an absolute path."
 )
 
 

@@ -22,7 +22,7 @@ from trainables.released import RELEASES
 
 # Set by a scheduler or by this service, and so different from one start to the next.
 SCHEDULERS_VARIABLES = (
-    "SLURM", "PBS_", "LSB_", "SGE_", "KUBERNETES_", "OMPI_", "PMI_", "RAY_", "TUNE_", "WORDLEARN_",
+    "SLURM", "PBS_", "LSB_", "SGE_", "KUBERNETES_", "OMPI_", "PMI_", "RAY_", "WORDLEARN_",
     "CUDA_VISIBLE_DEVICES", "HOSTNAME", "PWD", "PYTHONHASHSEED", "PYTHONPATH", "TMPDIR",
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS",
 )  # fmt: skip
@@ -32,7 +32,7 @@ TOOLS_FOLDERS = {
     "torch_extensions", "wordlearn-replicate",
 }  # fmt: skip
 FOLDER_CHECKS_SHARE_OF_TIME = 0.05
-READING = (kinds.FILE, kinds.MODULE, kinds.SEEN)  # each covers those after it
+READING = (kinds.FILE, kinds.MODULE, kinds.NAMED, kinds.SEEN)  # each covers those after it
 WRITING = (tracing.WRITE, tracing.OVERWRITE, tracing.NEW_FOLDER)
 
 
@@ -93,6 +93,7 @@ class InputWatch:
             if name.endswith(".py")
             for text in _constants(content)
         }
+        self._written_on_import: dict[str, Write] = {}
         self._named: dict[str, _NamedPath] = {}
         self._on_import = Inputs({"library:python": fingerprint(kinds.LIBRARY, "python")})
         self._on_import |= data_inputs or Inputs()
@@ -100,7 +101,9 @@ class InputWatch:
 
     def add_import(self, notes: Sequence[Note], texts: Iterable[str] = ()) -> None:
         """Take in what importing the model did, and the texts that its modules now hold."""
-        self._on_import |= self.interpret(notes)[0]
+        inputs, writes = self.interpret(notes)
+        self._on_import |= inputs
+        self._written_on_import |= dict.fromkeys(writes, Write(""))  # such as a log, left open
         self._texts.update(texts, *map(_constants, self._on_import.sources.values()))
         self._texts.update(_variables(notes))
         self._texts = set(self._paths(self._texts))
@@ -113,6 +116,7 @@ class InputWatch:
 
     def after_run(self, notes: Sequence[Note]) -> tuple[Inputs, dict[str, Write]]:
         inputs, writes = self.interpret(notes)
+        writes = self._written_on_import | writes
         later = self._paths([*_variables(notes), *_all_constants(inputs.sources.values())])
         named = {}
         for path, before in ({path: self._look_at(path) for path in later} | self._in_use).items():
@@ -132,7 +136,11 @@ class InputWatch:
         self._packages.update(note.name.lower() for note in notes if note.kind == tracing.PACKAGE)
         found: dict[str, str] = {}
         by_path = defaultdict(list)
+        made = {note.name for note in notes if note.kind == tracing.NEW_FOLDER and not note.state}
+        gone = tuple(f"{folder}/" for folder in made if not stamp(folder))  # temporary ones
         for note in notes:
+            if note.kind == tracing.NOT_COPIED or f"{note.name}/".startswith(gone):
+                continue
             if note.kind == tracing.PACKAGE:
                 found |= {f"library:{name}": _release(name) for name in _libraries(note.name)}
             elif note.kind == tracing.OUR_FILE and note.name in RELEASES:
@@ -141,7 +149,8 @@ class InputWatch:
                 found[f"variable:{note.name}"] = fingerprint(kinds.VARIABLE, note.name)
             elif note.kind == kinds.LISTING and not self._is_librarys_cache(note.name):
                 names = ABSENT if note.state is None else kinds.describe_listing(note.state)
-                found[f"listing:{note.name}"] = names
+                if note.name not in made:
+                    found[f"listing:{note.name}"] = names
             elif note.name.startswith("/") and not self._is_librarys_cache(note.name):
                 by_path[note.name].append(note)
 
@@ -154,6 +163,8 @@ class InputWatch:
                         found[f"{kinds.MADE}:{path}"] = write.content
                 continue
             first = min(history, key=lambda note: READING.index(note.kind))
+            if first.kind == kinds.NAMED and not any(self._paths([path])):
+                first = first._replace(kind=kinds.SEEN)
             is_steady = first.state == stamp(path) or Path(path).is_dir()
             found[f"{first.kind}:{path}"] = fingerprint(first.kind, path) if is_steady else UNSTABLE
             if first.kind == kinds.MODULE and path.endswith(".py") and stamp(path):
@@ -203,6 +214,8 @@ class InputWatch:
 
 @dataclass
 class _NamedPath:
+    """A named file or folder, as it was last seen."""
+
     stamps: Any
     fingerprint: str
     changes: int  # since this worker first saw it
@@ -231,9 +244,15 @@ def _all_constants(sources: Iterable[bytes]) -> list[str]:
 @cache
 def _constants(source: bytes) -> list[str]:
     with suppress(SyntaxError, ValueError):
-        nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant))
+        # What only the script's own command line reaches is no part of a run.
+        body = [node for node in ast.parse(source).body if not _is_main_block(node)]
+        nodes = (node for top in body for node in ast.walk(top) if isinstance(node, ast.Constant))
         return [node.value for node in nodes if isinstance(node.value, str)]
     return []
+
+
+def _is_main_block(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
 
 
 @cache

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trainables.contract import Model
-from trainables.errors import InputError, unknown_name
+from trainables.errors import InputError, last_line, unknown_name
 from trainables.own.code import Code
 from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
 from trainables.own.locations import import_path
@@ -33,7 +33,7 @@ def probe(name: str, code: Code | Callable[[], Code]) -> Answer:
             check=False,
         )
         if not answer_file.exists():
-            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            last_words = last_line(done.stderr.decode(errors="replace"))
             raise InputError(f"importing {name} ended its process: {last_words}")
         answer: Answer | InputError = pickle.loads(answer_file.read_bytes())
     if isinstance(answer, InputError):

@@ -18,6 +18,8 @@ from trainables.own.locations import OUR_ROOT, is_copy, is_users, is_within, lib
 
 # The kinds of note, beside those that are kinds of input in `fingerprints`.
 WRITE, OVERWRITE, NEW_FOLDER, PACKAGE, OUR_FILE = "write", "overwrite", "mkdir", "package", "ours"
+IMPORT = "import"  # of a library, as a whole
+NOT_COPIED = "not copied"  # looked for in the run's folder, and present only in the user's
 JOURNAL_VARIABLE = "WORDLEARN_JOURNAL"
 # For a Python that the run starts. It may be another one, which lacks this project.
 SITECUSTOMIZE = f"""\
@@ -33,6 +35,7 @@ _GO_BETWEENS = {
     "get", "getenv", "__contains__", "setdefault", "expandvars",
     "stat", "exists", "isfile", "isdir", "is_file", "is_dir", "getsize",
 }  # fmt: skip
+TABLE_READERS = ("pandas", "polars", "pyarrow")
 _stat, _expanduser = os.stat, os.path.expanduser
 
 
@@ -92,6 +95,8 @@ class Tracer:
             return  # a descriptor, or no path at all
         if kind in (WRITE, OVERWRITE) and self._read_only and is_within(path, self._read_only):
             raise PermissionError(f"{given} is read-only, as other runs read it too")
+        if kind in ("file", "seen", "listing") and is_copy(path) and not _state_of(path, "seen"):
+            self.note(NOT_COPIED, path)
         if is_within(path, self._scratch) or not is_users(path):
             return
         if kind == OVERWRITE or not self._noted[kind, path]:
@@ -135,9 +140,11 @@ class Tracer:
                 result = function(path, **options)
                 return result
             finally:
-                is_users_question = self._is_users_code(asker)
                 # A library's search for a file that is not there says nothing about the run.
-                if is_users_question or (result and library_of(asker.f_code.co_filename)):
+                library = library_of(asker.f_code.co_filename) if result else None
+                if isinstance(result, str) and library in TABLE_READERS:
+                    self.note_path("named", result)  # it may be a folder, which they read whole
+                elif library or self._is_users_code(asker):
                     self.note_path("seen", result if isinstance(result, str) else path)
 
         return watched
@@ -145,12 +152,29 @@ class Tracer:
     def _watched_environment(self) -> Any:
         tracer = self
 
+        class Copy(dict[str, str]):
+            def __getitem__(self, name: str) -> str:
+                if tracer._is_users_code(sys._getframe(1)):
+                    tracer.note("variable", name)
+                return super().__getitem__(name)
+
+            def get(self, name: str, default: Any = None) -> Any:
+                if tracer._is_users_code(sys._getframe(1)):
+                    tracer.note("variable", name)
+                return super().get(name, default)
+
+            def __reduce__(self) -> Any:
+                return dict, (dict(self),)
+
         class Environment(type(os.environ)):  # type: ignore[misc]
             def keys(self) -> Any:
                 """Remember the instruction, as in `dict(os.environ)`, that will read every key."""
                 frame = sys._getframe(1)
                 tracer._copying = id(frame.f_code), frame.f_lasti
                 return super().keys()
+
+            def copy(self) -> Any:
+                return Copy(super().copy())
 
             def __getitem__(self, name: str) -> Any:
                 asker = _asker(sys._getframe(1))

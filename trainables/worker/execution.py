@@ -5,7 +5,7 @@ import platform
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trainables.contract import Arrays, Context, Model, Result, Run
@@ -54,7 +54,7 @@ class Execution(Context):
             yield self._outcome(run, result)
 
     def _stacked(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
-        """A stack that raises is halved, until it fits or the run at fault is alone."""
+        """Train a stack, halving it on an error until it fits or the run at fault is alone."""
         self._start(runs)
         try:
             results = list(self.model.train(runs, self.data, self))
@@ -113,6 +113,14 @@ class Execution(Context):
                 )
                 break
         return Outcome(run.id, result, self._seconds(run), *describe_machine(self.stack_device))
+
+
+def train_here(execution: Execution, runs: Sequence[Run[Any]], versions: str) -> Iterator[Outcome]:
+    """Train a shipped model's runs, whose parameters are plain values, in this process."""
+    made = [
+        replace(run, parameters=execution.model.make_parameters(run.parameters)) for run in runs
+    ]
+    return (replace(outcome, versions=versions) for outcome in execution.outcomes(made))
 
 
 def describe_machine(stack_device: str | None) -> tuple[str, str]:

@@ -15,15 +15,34 @@ from typing import Any, NamedTuple
 
 
 class _Generator(NamedTuple):
+    """The functions of one global generator."""
+
     seed: Callable[[int], Any]
     get_state: Callable[[], Any]
     set_state: Callable[[Any], Any]
 
 
+class _Entropy(random.Random):
+    """Takes the system's place for NumPy generators that are made without a seed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: set[int] = set()
+
+    def give(self, bits: int) -> int:
+        self.given.add(value := self.getrandbits(bits))
+        return value
+
+
+_entropy = _Entropy()
+
+
 def _loaded_generators() -> dict[str, _Generator]:
     found = {"random": _Generator(random.seed, random.getstate, random.setstate)}
+    found["entropy"] = _Generator(_entropy.seed, _entropy.getstate, _entropy.setstate)
     # A module is listed before it has run, and has its functions only afterwards.
     if hasattr(numpy := sys.modules.get("numpy.random"), "seed") and numpy:
+        numpy.bit_generator.randbits = _entropy.give
         found["numpy"] = _Generator(numpy.seed, numpy.get_state, numpy.set_state)
     if hasattr(torch := sys.modules.get("torch"), "manual_seed") and torch:
         found["torch"] = _Generator(torch.manual_seed, torch.get_rng_state, torch.set_rng_state)
@@ -35,6 +54,7 @@ class LibraryImports:
 
     def __init__(self, on_import: Callable[[str], None]) -> None:
         self._on_import, self._is_importing = on_import, False
+        self._unseeded: list[Any] = []
         self.seed(0)
         sys.meta_path.insert(0, self)
 
@@ -42,6 +62,19 @@ class LibraryImports:
         self._seed = seed
         for generator in _loaded_generators().values():
             generator.seed(seed)
+        for bits in self._unseeded:
+            bits.state = type(bits)().state
+
+    def adopt_unseeded(self, values: Sequence[Any]) -> None:
+        """Find the `default_rng()` among a module's values, which would give every run one draw."""
+        if numpy := sys.modules.get("numpy.random"):
+            every = [value.bit_generator for value in values if isinstance(value, numpy.Generator)]
+            entropies = ((bits, getattr(bits.seed_seq, "entropy", None)) for bits in every)
+            self._unseeded = [
+                bits
+                for bits, entropy in entropies
+                if type(entropy) is int and entropy in _entropy.given
+            ]
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -71,6 +104,8 @@ class LibraryImports:
 
 
 class _LibraryLoader(SourceFileLoader):
+    """Runs a library's module within `LibraryImports`."""
+
     def __init__(self, name: str, path: str, around: Callable[..., None]) -> None:
         super().__init__(name, path)
         self._around = around

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from trainables.contract import Result, Run, as_columns
-from trainables.own.code_copy import CodeCopy
+from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
 from trainables.own.fingerprints import LIBRARY
 from trainables.own.inputs import Inputs, InputWatch, Note, Write, take_notes
 from trainables.own.locations import is_copy
+from trainables.own.tracing import IMPORT, NOT_COPIED
 from trainables.worker.causes import explain_death
 from trainables.worker.compatibility import describe_versions
 from trainables.worker.events import Checkpoint, Event, Notice, Outcome, Refusal, Started, Step
@@ -60,6 +61,7 @@ class Isolation:
         self._data_folder = data.place_in(self._scratch)
         self._copy = task.code and CodeCopy(task.code, self._scratch / "run")
         self._template: TemplateClient | None = None
+        self._missed_on_import: list[Note] = []
         # A library may read a variable as it is imported, and so must not be imported too early.
         sources = task.code.files.values() if task.code else ()
         self._may_set_variables = any(b"environ" in source for source in sources)
@@ -164,6 +166,8 @@ class Isolation:
             self._emit(event)
 
         inputs, writes = self._inputs_so_far(child)
+        if result.status != "failed":  # whose error says it
+            self._name_files_left_behind(child.notes)
         libraries = list(self._task.libraries)
         if inputs:
             keys = [key.partition(":") for key in inputs.fingerprints]
@@ -179,6 +183,15 @@ class Isolation:
                 unkept=unkept,
             )
         )
+
+    def _name_files_left_behind(self, notes: Sequence[Note]) -> None:
+        """Warn of files that the run looked for in vain, and that a script would have found."""
+        for note in [*self._missed_on_import, *notes]:
+            if note.kind == NOT_COPIED and not Path(note.name).exists():
+                users = self._in_users_terms(note.name)
+                if Path(users).exists():
+                    self._emit(Notice(f"warning: a run looked for {users}. {LEFT_BEHIND}"))
+        self._missed_on_import = []
 
     def _inputs_so_far(self, child: _Child) -> tuple[Inputs | None, dict[str, Write]]:
         child.notes += take_notes(self._scratch / "journal")
@@ -219,6 +232,7 @@ class Isolation:
                 if self._watch:
                     self._watch.add_import(notes, texts)
                 self._folder.remember_start()
+                self._missed_on_import += notes
             case Refusal(text):
                 raise CannotImportError(self._in_users_terms(text))
             case _:
@@ -226,7 +240,7 @@ class Isolation:
 
     def _preload(self, notes: Sequence[Note], template: TemplateClient) -> None:
         """Have the template import what this run had to, which can save each later one seconds."""
-        late = [note.name for note in notes if note.kind == "import"]
+        late = [note.name for note in notes if note.kind == IMPORT]
         if self._may_set_variables:
             late = [name for name in late if name.partition(".")[0] in self._loaded]
         if late and template.is_alive:

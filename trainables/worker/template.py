@@ -38,7 +38,6 @@ from trainables.worker.generators import LibraryImports
 from trainables.worker.shared_data import unpack_data
 from trainables.worker.task import Exited, Forked, Preload, Ready, Task, Train
 
-IMPORT = "import"  # the journal's note of a library that was imported
 # Once these have computed anything, they wait for threads that a child would lack.
 THREADED_LIBRARIES = ("jax", "polars", "tensorflow")
 
@@ -70,7 +69,10 @@ class Template:
         self._offsets = _file_offsets()
         self._can_fork = _can_fork()
         gc.freeze()  # so that a child's collections copy no pages
-        return Ready(_module_texts())
+        values = _module_values()
+        self._libraries.adopt_unseeded(values)
+        texts = [str(value) for value in values if isinstance(value, str | Path)]
+        return Ready([text for text in texts if text.startswith(("/", "~/"))])
 
     def serve(self, control: Connection) -> None:
         control.send(self.settle())
@@ -149,7 +151,7 @@ class Template:
         return text
 
     def _after_import(self, name: str) -> None:
-        self._tracer.note(IMPORT, name)
+        self._tracer.note(tracing.IMPORT, name)
         torch: Any = sys.modules.get("torch")
         if torch and self._copy and not hasattr(torch.save, "is_watched"):
             torch.save = self._noting_target(torch.save)  # it writes from C++, unseen
@@ -214,16 +216,15 @@ def _can_fork() -> bool:
     )
 
 
-def _module_texts() -> list[str]:
-    """List the texts and paths in the user's modules' variables."""
-    texts = []
+def _module_values() -> list[Any]:
+    """List what the variables of the user's modules hold."""
+    values = []
     for module in list(sys.modules.values()):
         variables = vars(module) if type(module) is type(sys) else {}
         file = variables.get("__file__")
         if isinstance(file, str) and (is_copy(file) or is_users(file)):
-            public = [value for name, value in variables.items() if not name.startswith("__")]
-            texts += [str(value) for value in public if isinstance(value, str | Path)]
-    return [text for text in texts if text.startswith(("/", "~/"))]
+            values += [value for name, value in variables.items() if not name.startswith("__")]
+    return values
 
 
 def main(control: Connection, events: socket.socket) -> None:

@@ -6,7 +6,7 @@ import platform
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -18,7 +18,7 @@ from trainables.contract import Run
 from trainables.worker import gpu
 from trainables.worker.compatibility import describe_versions, differences
 from trainables.worker.events import Checkpoint, Event, Outcome, Refusal, RunFile, Started, Underway
-from trainables.worker.execution import Execution
+from trainables.worker.execution import Execution, train_here
 from trainables.worker.isolation import CannotImportError, Isolation
 from trainables.worker.task import Task
 
@@ -114,15 +114,13 @@ class PackTrainable(tune.Trainable):
             if self._isolation:
                 self._isolation.train(runs, self._emit, assignment.checkpoint_of)
                 return
-            task, device, make = self._task, self._device, self._model.make_parameters
+            task, device = self._task, self._device
             execution = Execution(
                 self._model, self._data, self._emit, device, task.checkpoint_seconds
             )
             execution.checkpoints = assignment.checkpoint_of
-            versions = describe_versions(*task.libraries)
-            made = [replace(run, parameters=make(run.parameters)) for run in runs]
-            for outcome in execution.outcomes(made):
-                self._emit(replace(outcome, versions=versions))
+            for outcome in train_here(execution, runs, describe_versions(*task.libraries)):
+                self._emit(outcome)
         except CannotImportError as error:  # or this node would fail every run, and the fastest
             self._events.put(_refusal(str(error)))
         except BaseException as error:  # which would otherwise leave `step` waiting

@@ -103,13 +103,13 @@ def test_a_whole_run_has_the_oracles_curve(selection):
             drawn = torch.tensor(draw_choices(batches, run.seed, epoch)).split(
                 list(map(len, batches))
             )
-            totals = np.zeros(3)
+            totals = np.zeros(4)
             for objects, random_choices in zip(batches, drawn, strict=True):
                 features, words = tensors_of(SCENES, objects)
                 chosen = plain.choose(features, selection, random_choices)
                 loss, *right = oracle.train_step(plain, optimiser, features, words, chosen)
                 totals += [loss * len(objects), *right]
-            names = ("train_loss", "train_comprehension", "train_production")
+            names = ("train_loss", "train_comprehension", "train_production", "train_ties")
             row |= dict(zip(names, totals / SCENES.count(TRAIN), strict=True))
         row |= oracle.evaluate(plain, SCENES, TEST)
         for name, value in oracle.evaluate(plain, SCENES, VALIDATION).items():

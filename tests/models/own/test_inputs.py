@@ -44,6 +44,7 @@ READERS = {
 
 
 def write_reader(expression, study="", top=""):
+    outside("").mkdir(exist_ok=True)
     head = HEAD.format(folder=bytes(outside("")).hex())
     write(f"{head}\n{top}\ndef train(seed, **others):\n    return {{'x': {expression}}}", study)
 
@@ -335,3 +336,94 @@ def test_provenance_names_the_users_commit():
         subprocess.run([*git, *command], check=True, capture_output=True)
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)
     assert run().runs.commit.item() == commit[:12]
+
+
+def test_accepting_never_brings_back_an_older_version_or_another_projects(replicate):
+    write("def train(seed): return {'v': 1}")
+    run(seeds=4)
+    write("def train(seed): return {'v': 2}")
+    run(seeds=3)
+    write("def train(seed): return {'v': 1 + 1}")
+    assert run(seeds=4, accept_changes=True).runs.v.tolist() == [2] * 4
+
+    shutil.copytree("lab", "other")
+    Path("other/my model.py").write_text("def train(seed): return {'v': 9}")
+    other = api.run("other/mine.toml", name="other", accept_changes=True)
+    api.run("other/mine.toml", name="other", recompute=True)
+    assert other.runs.v.item() == 9
+    assert "4 stored, 0 to do" in replicate("run", "lab/mine.toml", "--seeds", 4, "--dry-run")[1]
+
+
+def test_an_edit_can_still_be_accepted_after_an_interrupted_start(replicate, no_ray, monkeypatch):
+    write("def train(seed): return {'v': 1}", "seeds = 4")
+    run()
+    write("def train(seed): return {'v': 1.5}", "seeds = 4")
+
+    def interrupt(progress, events):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt)
+    assert replicate("run", "lab/mine.toml")[0] == 130
+    assert (run(accept_changes=True).runs.v.tolist(), len(no_ray)) == ([1] * 4, 5)
+
+
+def test_no_run_goes_on_from_an_outside_checkpoint_of_older_code():
+    work = """
+def work(seed):
+    done, x = eval(Path(far('ck')).read_text()) if os.path.exists(far('ck')) else (0, 0)
+    for epoch in range(done, 3):
+        x += STEP
+        Path(far('ck')).write_text(repr((epoch + 1, x)))
+    return x
+"""
+    write_reader("work(seed)", top=f"STEP = 1{work}")
+    assert run().runs.x.item() == 3
+    write_reader("work(seed)", top=f"STEP = 2{work}")
+    for _ in range(2):
+        assert "which an outdated run left" in run().runs.error.item()
+    outside("ck").unlink()
+    assert run().runs.x.item() == 6
+
+
+def test_a_file_that_one_run_wrote_and_one_left_behind_are_named(replicate):
+    work = "def work(): return os.path.exists(far('w')) or Path(far('w')).write_text('1')"
+    write_reader("work() + read(far('w')) + os.path.exists('options.json')", "seeds = 3", work)
+    Path("lab/options.json").touch()
+    printed = replicate("run", "lab/mine.toml")[1]
+    assert printed.count(f"runs read {outside('w')}, which another run wrote") == 1
+    assert printed.count(f"a run looked for {Path('lab/options.json').absolute()}") == 1
+
+
+def test_joblib_a_log_opened_on_import_and_a_main_block_outdate_nothing(no_ray):
+    logs, output = outside("logs/made").parent, outside("out.txt")
+    write(
+        f"""
+        import logging
+        from joblib import Parallel, delayed
+        LOGS = {str(logs)!r}
+        logging.basicConfig(filename=LOGS + "/train.log")
+
+        def train(seed):
+            logging.warning("training")
+            return {{"x": sum(Parallel(n_jobs=2)(delayed(abs)(n) for n in range(4)))}}
+
+        if __name__ == "__main__":
+            print(train(0), file=open({str(output)!r}, "w"))
+        """
+    )
+    assert run().is_complete
+    output.write_text("from the script")
+    assert (run().runs.x.item(), len(no_ray)) == (6, 1)
+
+
+def test_a_parquet_folder_and_a_copy_of_the_environment_are_inputs(monkeypatch):
+    write_reader(
+        "len(pandas.read_parquet(far('parts'))) * int(os.environ.copy().get('TUNE_N', 1))",
+        top="import pandas",
+    )
+    scores = []
+    for rows, factor in ((1, "1"), (2, "1"), (2, "5")):
+        pd.DataFrame({"n": range(rows)}).to_parquet(outside("parts/0.parquet"))
+        monkeypatch.setenv("TUNE_N", factor)
+        scores.append(run().runs.x.item())
+    assert scores == [1, 2, 10]

@@ -333,3 +333,17 @@ def test_rerun_takes_the_stored_code_or_todays_and_can_stop_at_the_error(replica
     )
     assert f"> {Path('lab/my model.py').absolute()}(3)train()" in done.stdout
     assert "(Pdb) 42" in done.stdout
+
+
+def test_a_numpy_generator_without_a_seed_follows_the_runs():
+    write(
+        """
+        import numpy as np
+        RNG = np.random.default_rng()
+        def train(seed): return {"outer": RNG.normal(), "inner": np.random.default_rng().normal()}
+        """,
+        "seeds = 3",
+    )
+    first, second = (run(store=store).runs[["outer", "inner"]] for store in "ab")
+    assert first.equals(second)
+    assert first.stack().nunique() == 6

@@ -20,6 +20,8 @@ TENSORS_FOLDER = "ha_bbox_vggs"
 
 
 class _DataOnlyUnpickler(pickle.Unpickler):
+    """Reads a pickle without letting it run code."""
+
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
 

@@ -22,6 +22,8 @@ Features = NDArray[np.floating]
 
 @dataclass(frozen=True, eq=False)
 class Objects:
+    """A data set before it is prepared, with one row per object."""
+
     labels: pd.DataFrame  # the columns LABELS, as text; a scene's rows are adjacent
     features: Features
     origin: Origin

@@ -14,6 +14,8 @@ SIDE = 224
 
 
 class Vgg16:
+    """Turns crops of pictures into VGG-16 features."""
+
     def __init__(self) -> None:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._network = timm.create_model(WEIGHTS, pretrained=True, num_classes=0)

@@ -27,6 +27,8 @@ SILENCE = 3e-4
 
 @dataclass(frozen=True)
 class _Checked:
+    """A recording that can be read."""
+
     recording: Recording
     digest: str
     rate: int

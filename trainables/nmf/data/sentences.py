@@ -40,6 +40,8 @@ CLOSINGS = (
 
 @dataclass(frozen=True)
 class Sentence:
+    """A sentence for the synthesiser to speak."""
+
     text: str
     keyword: str
     held_out: bool

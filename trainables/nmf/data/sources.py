@@ -21,6 +21,8 @@ LAYOUTS = (
 
 @dataclass(frozen=True)
 class Recording:
+    """An audio file, and what its source says of it."""
+
     path: Path
     name: str
     keyword: str

@@ -2,17 +2,16 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from replicate.planning.plan import Condition
+from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import CANDIDATE_COLUMNS
 from replicate.search.replay import SearchReplay
+from replicate.storage.ledger import Ledger
 from replicate.storage.record import SCHEMA
-from replicate.study_ledger import StudyLedger
 from trainables.contract import Run
 
 PROVENANCE = (
@@ -21,19 +20,17 @@ PROVENANCE = (
 )  # fmt: skip
 
 
-def build_tables(ledger: StudyLedger) -> dict[str, pa.Table]:
-    plan = ledger.plan
-    tables = _run_tables(ledger, zip(plan.runs, cycle(plan.conditions), strict=False))
-    if search := ledger.search:
-        tables["search_runs"] = _run_tables(ledger, search.runs.values())["runs"]
+def build_tables(ledger: Ledger, plan: Plan, search: SearchReplay | None) -> dict[str, pa.Table]:
+    tables = _run_tables(ledger, plan, plan.entries)
+    if search:
+        tables["search_runs"] = _run_tables(ledger, plan, search.runs.values())["runs"]
         tables["candidates"] = _candidates(search, list(plan.study.grid))
     return tables
 
 
 def _run_tables(
-    ledger: StudyLedger, planned: Iterable[tuple[Run[Any], Condition]]
+    ledger: Ledger, plan: Plan, planned: Iterable[tuple[Run[Any], Condition]]
 ) -> dict[str, pa.Table]:
-    plan = ledger.plan
     present = [(run, condition) for run, condition in planned if run.id in ledger.records]
     records = [ledger.records[run.id] for run, _ in present]
 
@@ -59,7 +56,7 @@ def _run_tables(
     root = ledger.store.file("").absolute()
     folders = [record.run_folder and str(root / record.run_folder) for record in records]
     return {
-        "curves": _unnest(keys, curves),
+        "curves": pa.table(_with_derived(_unnest(keys, curves), plan)),
         "items": _unnest(keys, [record.items for record in records]),
         "runs": pa.table(
             stored("run_id", "seed", "status", "seconds")
@@ -75,6 +72,11 @@ def _run_tables(
             | kind
         ),
     }
+
+
+def _with_derived(curves: pa.Table, plan: Plan) -> dict[str, Any]:
+    columns = dict(zip(curves.column_names, curves.columns, strict=True))
+    return columns | plan.model.derive(columns)
 
 
 def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
