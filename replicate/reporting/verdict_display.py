@@ -100,7 +100,7 @@ def shared_notes(verdicts: Sequence[Verdict]) -> list[str]:
     ]
 
 
-def method(verdicts: Sequence[Verdict]) -> list[str]:
+def method(verdicts: Sequence[Verdict], shows_wins: bool = True) -> list[str]:
     """Say how these claims were judged, and what holds for all of them."""
     if not (judged := tested(verdicts)):
         return []
@@ -108,7 +108,7 @@ def method(verdicts: Sequence[Verdict]) -> list[str]:
     sentences = [f"Each claim is judged alone, by its {level:.0%} interval."]
     if level != 1 - 2 * ALPHA:
         sentences.append("That is wider than 95%, to pay for looking again after adding seeds.")
-    if any(verdict.a_wins is not None for verdict in judged):
+    if shows_wins and any(verdict.a_wins is not None for verdict in judged):
         sentences.append("Wins count the paired seeds in which each side was better.")
     if fewest > 1:
         sentences.append(

@@ -23,7 +23,7 @@ INCHES_PER_LINE = 0.145
 
 
 def draw(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
-    method = verdict_display.method(verdicts)
+    method = verdict_display.method(verdicts, shows_wins=False)
     if figure := _draw_map(verdicts):
         plotting.save(figure, outputs, MAP, method)
     estimated = [one for one in verdict_display.tested(verdicts) if one.estimate is not None]

@@ -73,7 +73,9 @@ def decide(parts: Sequence[Part], alpha: float) -> tuple[Ruling, Part, float, fl
     p_for, p_against = weakest.finding.p_for, min(1, len(parts) * worst.finding.p_against)
     if p_against < alpha:
         return "contradicted", worst, p_for, p_against
-    return "supported" if p_for < alpha else "inconclusive", weakest, p_for, p_against
+    if p_for < alpha:  # the interval nearest its bound limits every part
+        return "supported", min(parts, key=lambda part: part.finding.slack), p_for, p_against
+    return "inconclusive", weakest, p_for, p_against
 
 
 def _settings(claim: Claim, results: Results) -> Iterator[dict[str, Any]]:
@@ -201,7 +203,7 @@ def _foresee_seeds(verdict: Verdict, parts: Sequence[Part], alpha: float) -> Non
         bound = min(verdict.bounds, key=lambda bound: abs(bound - (verdict.estimate or 0)))
         distance = max(abs(verdict.low - bound), abs(verdict.high - bound))
         verdict.notes.append(
-            f"the truth is within {distance:.2g} of {bound:g}, too close for "
+            f"the effect is within {distance:.2g} of {bound:g}, too close for "
             f"{MOST_SEEDS_FORESEEN} times the seeds to settle"
         )
 

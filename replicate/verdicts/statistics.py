@@ -41,6 +41,12 @@ class Finding:
     remark: str = ""
 
     @property
+    def slack(self) -> float:
+        """How far inside the bounds the interval lies."""
+        low, high = self.interval or (self.mean.value, self.mean.value)
+        return min(low - self.bounds[0], self.bounds[1] - high)
+
+    @property
     def sides(self) -> int:
         """The number of bounds, each of which the truth could lie beyond."""
         return sum(map(math.isfinite, self.bounds))

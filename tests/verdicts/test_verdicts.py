@@ -201,7 +201,7 @@ def test_a_tiny_effect_gets_its_bound_and_no_count_of_seeds():
     gaps = stats.zscore(noise(1)[0], ddof=1) + 0.02
     found = verdict([gaps, gaps * 0], "beats", **A_AND_B)
     assert found.seeds_needed is None
-    assert "the truth is within 0.49 of 0" in found.notes[0]
+    assert "the effect is within 0.49 of 0" in found.notes[0]
 
 
 @pytest.mark.parametrize("values", [(0.7, 0.2), (0.1 + 0.2, 0.3)])
@@ -307,3 +307,10 @@ def test_a_bad_claim_is_named_before_anything_runs(replicate, text, cause):
     assert (status, printed.count("\n")) == (2, 1)
     assert cause in printed
     assert not Path("results").exists()
+
+
+def test_a_supported_claim_shows_the_part_nearest_its_bound():
+    base, small, large = noise(3)
+    rivals = [base + 0.03 + small / 10, base, base - 0.3 + 20 * large]
+    found = verdict([base, *rivals], "no_worse", a={"x": 0}, b={"x": [1, 2, 3]}, margin=0.05)
+    assert (found.verdict, round(found.estimate, 2)) == ("supported", -0.03)
