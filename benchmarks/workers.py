@@ -28,7 +28,7 @@ import os, time
 def train(seed, pause):
     began = time.time()
     time.sleep(pause)
-    return {"began": began, "pid": os.getpid()}
+    return {"began": began, "pid": os.getppid()}
 """
 SECONDS_OF_WORK = 43  # and one more for each worker, whose start takes that long
 
