@@ -1,6 +1,7 @@
 """Judges claims on a table of results from anywhere, and writes a folder as a study would."""
 
 import hashlib
+import logging
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,8 @@ from trainables.contract import DataInfo
 from trainables.errors import InputError
 from trainables.files import read_text
 from trainables.parquet import encode_table
+
+log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 Claims = Location | Sequence[Mapping[str, Any]]
@@ -62,6 +65,7 @@ def judge_table(
         study=study.model_copy(update={"grid": converted.parameters}),
         data=data,
         source=data.kind,
+        by=by,
         command=command,
         study_file=read_text(file) if file else "",
         parameters=converted.parameters,
@@ -79,6 +83,8 @@ def judge_table(
     }
     outputs = analyse(folder.read(tables))
     with folder.writing():
+        if (earlier := folder.header()) and earlier.source != header.source:
+            log.warning("%s had the verdicts on %s; --name keeps both.", folder, earlier.source)
         folder.write_header(header)
         folder.write_tables(tables)
         folder.replace_outputs(outputs.files)

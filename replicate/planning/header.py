@@ -29,6 +29,7 @@ class Header(BaseModel):
     study: Study
     data: DataInfo
     source: str | None = None  # the name of a table from elsewhere, which no study here made
+    by: list[str] = []  # the columns of that table whose values are always judged apart
     own_model: OwnModel | None = None
     model_version: int | None = None
     implied: dict[str, Any] = {}  # with the version, the `IdScheme` of its runs

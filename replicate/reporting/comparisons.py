@@ -23,7 +23,10 @@ MAX_ROWS = 60
 def analyse(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> None:
     """Claims on one metric, in one setting, share their figure."""
     groups: dict[tuple[str, str], dict[str, Sample]] = defaultdict(dict)
+    unscored: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for verdict in verdict_display.tested(verdicts):
+        notes = [verdict_display.sentence(note) for note in verdict.unscored]
+        unscored[verdict.metric, verdict.setting] |= dict.fromkeys(notes)
         for sample in verdict.samples:
             if sample.values.index.nlevels == 1 and len(sample.values):
                 samples, label = (
@@ -38,7 +41,8 @@ def analyse(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> 
         values = {label: samples[label].values for label in labels}
         long = pd.concat(values, names=["label"]).rename("y").reset_index(level=0)
         summary = mean_over_seeds(long, ["label"], "y").set_index("label").loc[labels]
-        notes = [describe_seeds(summary), *results.notes(counts_diverged=False)]
+        notes = [describe_seeds(summary), *unscored[metric, setting]]
+        notes += results.notes(counts_diverged=False)
         if len(samples) > MAX_ROWS:
             notes.append(f"Shown: {MAX_ROWS} of {len(samples)} conditions.")
         if len(groups) > MAX_FIGURES:

@@ -43,7 +43,9 @@ def add_tables(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
     shown = verdicts[:MAX_TABULATED]
     marks, footnotes = _footnotes(shown)
     estimated = [verdict for verdict in shown if verdict.estimate is not None]
-    style = _style(estimated)
+    metrics = {verdict.metric for verdict in estimated}
+    styles = [_style([one for one in estimated if one.metric == metric]) for metric in metrics]
+    style = max(styles, default="")  # with the decimals that the finest metric needs
     rows = [["Claim", "Verdict", "Estimate", "Interval", "Seeds", "Wins"]]
     for verdict, mark in zip(shown, marks, strict=True):
         estimate = "" if verdict.estimate is None else f"{verdict.estimate:{style}}"
@@ -114,7 +116,7 @@ def method(verdicts: Sequence[Verdict], shows_wins: bool = True) -> list[str]:
         sentences.append(
             f"{fewest} seeds can miss what happens in {unseen_share(fewest):.0%} of runs."
         )
-    return sentences + [_sentence(note) for note in shared_notes(verdicts)]
+    return sentences + [sentence(note) for note in shared_notes(verdicts)]
 
 
 def for_terminal(verdicts: Sequence[Verdict]) -> str:
@@ -152,10 +154,10 @@ def _footnotes(verdicts: Sequence[Verdict]) -> tuple[list[str], list[str]]:
     marks = [
         "".join(f" {labels[note]}" for note in one.notes if note in labels) for one in verdicts
     ]
-    return marks, [f"{label} {_sentence(note)}" for note, label in labels.items()]
+    return marks, [f"{label} {sentence(note)}" for note, label in labels.items()]
 
 
-def _sentence(note: str) -> str:
+def sentence(note: str) -> str:
     return f"{note[0].upper()}{note[1:]}" if note.endswith("?") else f"{note[0].upper()}{note[1:]}."
 
 

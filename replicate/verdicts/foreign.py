@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from replicate.planning.claims import NOT_PARAMETERS, Claim, listed
+from replicate.verdicts import foreign_status
 from replicate.verdicts.table_file import NO_VALUE, as_numbers, as_text, bad_cell
 from trainables.errors import InputError, plural
 
-STATUSES = {"ok", "diverged", "failed"}
+SUMMARIES = ("mean", "average", "avg", "median", "sd", "std", "stdev", "sem", "total", "sum")
 OUR_COLUMNS = ("run_id", "seed", "status", "step")
 
 
@@ -92,37 +93,44 @@ def convert(table: pd.DataFrame, layout: Layout, extra_metrics: Sequence[str] = 
     rows["seed"] = _labels(table["seed"])
     if "step" in table:
         rows["step"] = _whole_if_possible(_complete(table["step"], as_numbers(table["step"])))
-    _refuse_twins(rows, table, metrics)
-
-    rows["run_id"] = rows.groupby([*names, "seed"], sort=False).ngroup().astype(str)
+    keys = list(rows.columns)
     rows[metrics] = table[metrics].apply(as_numbers)
-    has_diverged = rows[metrics].abs().eq(np.inf).any(axis=1)
-    for name in metrics:
-        if not pd.api.types.is_numeric_dtype(table[name]):
-            has_diverged |= _is_nan_after_a_value(table[name], rows, name)
-    rows["status"] = np.where(has_diverged, "diverged", "ok")
-    if "status" in table and set(as_text(table["status"])) <= STATUSES:  # one of our own tables
-        rows["status"] = as_text(table["status"]).mask(has_diverged, "diverged")
-    rows[metrics] = rows[metrics].replace([np.inf, -np.inf], np.nan)
+    _refuse_twins(rows, keys, table, layout)
+    rows["run_id"] = rows.groupby([*names, "seed"], sort=False).ngroup().astype(str)
+    for name in foreign_status.COLUMNS:
+        if name in table and name not in rows:
+            rows[name] = table[name]
 
     parameters = {name: rows[name].drop_duplicates().tolist() for name in names}
-    if "step" not in rows:
-        return Converted(rows, rows.iloc[:0][["run_id", "seed"]], parameters, notes)
-    curves = rows.sort_values("step", kind="stable")
-    by_run = curves.groupby("run_id", sort=False)
-    runs = by_run.last().drop(columns="step")
-    runs["status"] = (
-        curves["status"].mask(curves["status"] == "ok").groupby(curves["run_id"]).last()
-    )
-    runs = runs.fillna({"status": "ok"}).reset_index()
-    if (ends := by_run["step"].max()).nunique() > 1:
-        notes.append(f"runs end at different steps, from {ends.min():g} to {ends.max():g}")
-    return Converted(runs, curves.drop(columns="status"), parameters, notes)
+    return Converted(*_runs_and_curves(rows, keys, metrics), parameters, notes + _on_steps(rows))
+
+
+def _runs_and_curves(
+    rows: pd.DataFrame, keys: list[str], metrics: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if "step" in keys:
+        rows = rows.sort_values("step", kind="stable")
+    status = foreign_status.declared(rows.drop(columns=[*keys, *metrics]), rows["run_id"])
+    # A logger may give a step's metrics a row each.
+    rows = rows.groupby(["run_id", *keys], sort=False, as_index=False)[metrics].last()
+    has_diverged = status.index.isin(foreign_status.diverged(rows, metrics))
+    rows[metrics] = rows[metrics].replace([np.inf, -np.inf], np.nan)
+    runs = rows.groupby("run_id", sort=False, as_index=False).last()
+    runs["status"] = runs["run_id"].map(status.mask(has_diverged & (status == "ok"), "diverged"))
+    if "step" in keys:
+        return runs.drop(columns="step"), rows
+    return runs, rows.iloc[:0][["run_id", "seed"]]
+
+
+def _on_steps(rows: pd.DataFrame) -> list[str]:
+    if "step" in rows and (ends := rows.groupby("run_id")["step"].max()).nunique() > 1:
+        return [f"runs end at different steps, from {ends.min():g} to {ends.max():g}"]
+    return []
 
 
 def _with_our_names(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     """Spell the columns as the claims do, whatever their letter case."""
-    wanted = {name: name for name in ("status", *layout.parameters, *layout.metrics)}
+    wanted = {name: name for name in (*foreign_status.COLUMNS, *layout.parameters, *layout.metrics)}
     wanted |= {layout.seed: "seed", layout.step: "step"}
     columns = [str(name).strip() for name in table.columns]
     renamed = [f"{name} (unused)" if name in ("seed", "step") else name for name in columns]
@@ -155,7 +163,7 @@ def _one_row_per_run(table: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame,
             )
         shared = table.drop(columns=list(methods))
         if "seed" not in shared:
-            shared["seed"] = range(len(shared))
+            shared["seed"] = _rows_as_seeds(shared, layout)
         parts = [
             shared.assign(**{name: value, layout.metrics[0]: table[column]})[
                 ~as_text(table[column]).str.lower().isin(NO_VALUE)
@@ -166,8 +174,27 @@ def _one_row_per_run(table: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame,
         empty = len(table) * len(methods) - len(long)
         return long, [f"{plural(empty, 'empty cell')} taken for no run"] if empty else []
     if "seed" not in table and not table.columns.intersection([*layout.parameters, "step"]).size:
-        table = table.assign(seed=range(len(table)))  # its columns are compared as metrics
+        table = table.assign(seed=_rows_as_seeds(table, layout))  # columns are compared as metrics
     return table, []
+
+
+def _rows_as_seeds(table: pd.DataFrame, layout: Layout) -> "pd.Series[int]":
+    """Number each condition's rows, unless a column shows that they may be other than seeds."""
+    if "step" in table:
+        return pd.Series(0, table.index)
+    named = [name for name in layout.parameters if name in table]
+    for name, column in table.drop(columns=[*named, *layout.metrics], errors="ignore").items():
+        text = as_text(column)
+        is_score = text.str.fullmatch(r"[-+]?\d*[.,]\d*[1-9].*").any()
+        is_index = name in ("", "Unnamed: 0")
+        if text.nunique() > 1 and not (is_score or is_index or name in foreign_status.COLUMNS):
+            raise InputError(
+                f"the table has no column {layout.seed}, and its rows differ in "
+                + _with_advice(str(name))
+            )
+    if named:
+        return table.groupby(named, dropna=False).cumcount()
+    return pd.Series(range(len(table)), table.index)
 
 
 def _parameter(column: "pd.Series[Any]", named: Sequence[Any]) -> "pd.Series[Any]":
@@ -190,6 +217,8 @@ def _parameter(column: "pd.Series[Any]", named: Sequence[Any]) -> "pd.Series[Any
 def _labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     text = as_text(column)
     _complete(column, text.mask(text == ""))
+    if (is_summary := text.str.lower().isin(SUMMARIES)).any():
+        raise bad_cell(column, is_summary, "which looks like a summary of runs. Remove that row")
     numbers = pd.to_numeric(text, errors="coerce")
     is_whole = numbers.notna().all() and (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
     return numbers.astype(int) if is_whole else text
@@ -205,22 +234,20 @@ def _whole_if_possible(numbers: "pd.Series[float]") -> "pd.Series[Any]":
     return numbers.astype(int) if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else numbers
 
 
-def _is_nan_after_a_value(column: "pd.Series[Any]", rows: pd.DataFrame, name: str) -> Any:
-    """Mark a written NaN as a divergence, unless it only stands in before a run's first value."""
-    is_nan = as_text(column).str.lower() == "nan"
-    if "step" not in rows:
-        return is_nan
-    first_step = rows["step"].where(rows[name].notna()).groupby(rows["run_id"]).transform("min")
-    return is_nan & (rows["step"] > first_step)
-
-
-def _refuse_twins(keys: pd.DataFrame, table: pd.DataFrame, metrics: Sequence[str]) -> None:
+def _refuse_twins(rows: pd.DataFrame, keys: list[str], table: pd.DataFrame, layout: Layout) -> None:
     """Refuse rows that the claims cannot tell apart, and name a column that can."""
-    is_twin = keys.duplicated(keep=False).to_numpy()
+    is_twin = rows.duplicated(keys, keep=False)
+    if "step" in keys and is_twin.any():  # unless they hold different metrics
+        is_twin = rows.groupby(keys).transform("count").max(axis=1) > 1
     if not is_twin.any():
         return
-    twins, others = keys[is_twin], table[is_twin].drop(columns=[*keys, *metrics]).astype(str)
-    group = twins.groupby(list(twins), sort=False).ngroup().to_numpy()
+    if absent := [name for name in layout.parameters if name not in table]:
+        raise InputError(
+            f"the claims select by {absent[0]}, and the table has no such column. It has: "
+            f"{_names(table)}."
+        )
+    twins, others = rows.loc[is_twin, keys], table[is_twin].drop(columns=list(rows)).astype(str)
+    group = twins.groupby(keys, sort=False).ngroup().to_numpy()
     differing = [
         (column.nunique(), str(name))
         for name, column in others.items()
@@ -228,13 +255,17 @@ def _refuse_twins(keys: pd.DataFrame, table: pd.DataFrame, metrics: Sequence[str
     ]
     first = twins[group == 0]
     place = f"{table.index.name or 'row'}s {first.index[0]} and {first.index[1]}"
-    same = f"{place} have the same {_names(keys)}"
+    same = f"{place} have the same {_names(twins)}"
     if not differing:
         raise InputError(f"{same}, and no other column tells them apart. Remove one of them.")
-    name = min(differing)[1]
-    raise InputError(
-        f"{same}, and differ in {name}. If that is a step, use --step {name}. Otherwise judge "
-        f'each value apart with by = ["{name}"] above the claims, or name it in their mean_over.'
+    raise InputError(f"{same}, and differ in {_with_advice(min(differing)[1])}")
+
+
+def _with_advice(name: str) -> str:
+    return (
+        f"{name}. If that is a step, use --step {name}, and if it labels a condition's runs, "
+        f'--seed {name}. Otherwise judge each value apart with by = ["{name}"] above the claims, '
+        "or name it in their mean_over."
     )
 
 

@@ -47,6 +47,7 @@ class Verdict:
 
     p_values: tuple[float, float] | None = None  # for and against, with the looks paid for
     samples: Sequence[Sample] = ()
+    unscored: Sequence[str] = ()  # the notes on runs without a score
     run_ids: frozenset[str] = frozenset()
     seeds_wanted: int | None = None  # by its next look, for the conditions of those runs
 
@@ -82,7 +83,8 @@ def _settings(claim: Claim, results: Results) -> Iterator[dict[str, Any]]:
     free = [name for name in results.varying if name == "metric" or name not in claim.named]
     if results.header.source and (named := [name for name in results.varying if name not in free]):
         # In a table, each method may come with its own rate, say. That makes no setting.
-        free = [name for name in free if results.runs.groupby(named)[name].nunique().max() > 1]
+        values = results.runs.groupby(named)[free].nunique().max()
+        free = [name for name in free if values[name] > 1 or name in results.header.by]
     for point in product(*(results.planned[name] for name in free)):
         yield dict(zip(free, point, strict=True))
 
@@ -123,6 +125,7 @@ def _look(
     ruling, part, p_for, p_against = decide(parts, alpha)
     _fill_in(verdict, part, len(parts), alpha)
     verdict.diverged, verdict.failed = len(samples.diverged), len(samples.failed)
+    verdict.unscored = samples.unscored()
     verdict.samples, verdict.run_ids = list(samples.taken.values()), frozenset(samples.run_ids)
 
     evidence = header.evidence if claim.published is not None else "original"
@@ -134,11 +137,11 @@ def _look(
         return verdict, False
 
     verdict.verdict = ruling
-    verdict.notes += _qualifications(claim, samples, results, evidence == "stand-in")
+    verdict.notes += _qualifications(samples, results, evidence == "stand-in")
     verdict.notes += filter(None, [part.finding.remark])
     is_unscored = (samples.diverged or samples.lacking) and claim.diverged_as is None
     if samples.failed or is_unscored:
-        remedy = "retry them" if samples.failed else "give the claim a diverged_as"
+        remedy = "run them again" if samples.failed else "give the claim a diverged_as"
         verdict.notes.append(f"the runs left out could decide it: {remedy}")
         # An interval from the survivors alone would mislead.
         verdict.verdict, verdict.low, verdict.high = "inconclusive", None, None
@@ -156,21 +159,18 @@ def _look(
     return verdict, ruling == "inconclusive"
 
 
-def _qualifications(
-    claim: Claim, samples: Samples, results: Results, is_stand_in: bool
-) -> list[str]:
-    counted = "left out" if claim.diverged_as is None else f"counted as {claim.diverged_as:g}"
+def _qualifications(samples: Samples, results: Results, is_stand_in: bool) -> list[str]:
     has_looks = len(results.header.study.looks) > 1
+    tagging_along = samples.unnamed_differences() if results.header.source else []
     notes = {
+        f"its conditions also differ in {' and '.join(tagging_along)}": tagging_along,
         "judged on a stand-in": is_stand_in,
         results.header.verdict_caveat: results.header.verdict_caveat,
         "provisional: the study is unfinished": samples.is_short
         if has_looks
         else not results.is_complete,
         f"there are no runs at {' or '.join(samples.unplanned)}": samples.unplanned,
-        f"diverged runs {counted}: {len(samples.diverged)}": samples.diverged,
-        f"runs without this value {counted}: {len(samples.lacking)}": samples.lacking,
-        f"failed runs left out: {len(samples.failed)}": samples.failed,
+        **dict.fromkeys(samples.unscored(), True),
         "a run's best step is picked on the values that are tested, which flatters it": any(
             sample.step == "best" for sample in samples.taken.values()
         ),

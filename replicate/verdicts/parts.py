@@ -111,12 +111,16 @@ def _about(case: Case) -> Iterator[Part]:
 def _varies_less(case: Case) -> Iterator[Part]:
     """Compare absolute deviations from the median, which unlike an F-test withstands skew."""
 
-    def deviations(sample: Sample) -> Sample:
-        return replace(sample, values=(sample.values - sample.values.median()).abs())
+    def deviations(sample: Sample, n: int) -> Sample:
+        values = sample.values.iloc[:n]
+        return replace(sample, values=(values - values.median()).abs())
 
     for a, b in case.sides():
-        _check_seed_has_effect([case.take(a), case.take(b)])
-        terms = [(1, deviations(case.take(b))), (-1, deviations(case.take(a)))]
+        first, second = case.take(a), case.take(b)
+        _check_seed_has_effect([first, second])
+        # Fewer values lie nearer their own median, so both sides count as many.
+        n = min(len(first.values), len(second.values))
+        terms = [(1, deviations(second, n)), (-1, deviations(first, n))]
         measure = f"spread of {case.name(b)} minus that of {case.name(a)}"
         yield case.test(measure, terms, (0, math.inf))
 

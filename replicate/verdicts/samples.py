@@ -72,6 +72,23 @@ class Samples:
             self.taken[key] = Sample(condition, metric, step, values, frozenset(runs["seed"]))
         return self.taken[key]
 
+    def unscored(self) -> list[str]:
+        """Say what became of the runs without a score."""
+        score = self._claim.diverged_as
+        counted = "left out" if score is None else f"counted as {score:g}"
+        groups = {
+            f"diverged runs {counted}": self.diverged,
+            f"runs without this value {counted}": self.lacking,
+            "failed runs left out": self.failed,
+        }
+        return [f"{what}: {len(runs)}" for what, runs in groups.items() if runs]
+
+    def unnamed_differences(self) -> list[str]:
+        """Name the parameters that vary among the runs taken, though the claim names none."""
+        runs = self._runs[self._runs["run_id"].isin(self.run_ids)]
+        others = [name for name in self._results.varying if name not in self._claim.named]
+        return [name for name in others if runs[name].nunique() > 1]
+
     @property
     def _runs_per_seed(self) -> int:
         return math.prod(len(self.planned_values(name)) for name in self._claim.mean_over)

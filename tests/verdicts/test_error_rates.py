@@ -77,6 +77,12 @@ def test_a_narrow_margin_is_falsely_contradicted_at_most_one_time_in_twenty():
     assert false_rates(claim("about", **A_AND_B, margin=1e-6), studies)[1] < 0.062
 
 
+def test_few_seeds_do_not_seem_to_vary_less_than_many():
+    draws = np.random.default_rng(1).normal(size=(STUDIES, 2, SEEDS))
+    studies = ([pd.Series(few[:5]), pd.Series(many)] for few, many in draws)
+    assert max(false_rates(claim("varies_less", **A_AND_B, paired=False), studies)) < LIMIT
+
+
 def test_mcnemar_claims_at_their_bound():
     """In half of all seeds, enough items change for one run's test to pass."""
     index = pd.MultiIndex.from_product([range(SEEDS), range(10)])

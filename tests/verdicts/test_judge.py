@@ -101,6 +101,9 @@ def test_a_run_without_a_score_blocks_the_verdict(cell):
         (FILES["clean"].replace("adam,s3", "Adam,s3"), "line 5: model is 'Adam'"),
         (FILES["clean"].replace("s3", ""), "every row needs a value"),
         ("model,seed,acc\n", "no rows"),
+        (FILES["clean"].replace("model", "algo"), "select by model, and the table has no such"),
+        ("epoch,adam,sgd\n1,.5,.4\n2,.6,.5\n", "no column seed, and its rows differ in epoch"),
+        ("seed,adam,sgd\n1,.5,.4\n2,.6,.5\nMean,.55,.45\n", "line 4: seed is 'Mean'"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused(replicate, text, cause):
@@ -108,6 +111,53 @@ def test_a_table_that_could_be_misread_is_refused(replicate, text, cause):
     status, printed = replicate("judge", "t.csv", "claims.toml")
     assert (status, Path("results").exists()) == (2, False)
     assert cause in printed
+
+
+def log():
+    return pd.concat([LONG.assign(step=step) for step in range(1, 7)], ignore_index=True)
+
+
+def only_verdict(table, claim=CLAIM, **options):
+    (found,) = api.judge(table, [claim], quiet=True, **options).verdicts.itertuples()
+    return found
+
+
+@pytest.mark.parametrize("blank", ["", "nan"])
+def test_values_that_stop_are_a_divergence_and_gaps_are_not(blank):
+    table = log()
+    stops = table.acc.mask((table.model == "adam") & (table.seed == "s0") & (table.step > 3))
+    table.assign(acc=stops).to_csv("t.csv", na_rep=blank)
+    found = only_verdict("t.csv", CLAIM | {"diverged_as": 0})
+    assert (found.verdict, found.diverged) == ("inconclusive", 1)
+    assert "counted as 0: 1" in Path("results/claims/tables/compared_acc.md").read_text()
+
+    gaps = table.acc.mask((table.model == "sgd") & (table.step % 2 == 0))
+    table.assign(acc=gaps.mask(table.step == 1, np.inf)).to_csv("t.csv", na_rep=blank)
+    assert interval("t.csv") == PAIRED
+
+
+def test_a_steps_metrics_may_have_a_row_each():
+    assert interval(pd.concat([log(), log().assign(acc=np.nan, loss=1.0)])) == PAIRED
+
+
+def test_a_runs_declared_status_counts():
+    found = only_verdict(LONG.assign(State=["Finished"] * 10 + ["crashed", "preempted"]))
+    assert (found.verdict, found.failed) == ("inconclusive", 2)
+    assert interval(LONG.assign(state="Ohio")) == PAIRED
+    assert interval(log().assign(status=lambda t: np.where(t.step < 6, "running", "ok"))) == PAIRED
+
+
+def test_the_steps_of_one_run_per_method_are_not_seeds():
+    found = only_verdict(pd.DataFrame({"step": range(6), "adam": ADAM, "sgd": SGD}))
+    assert (found.verdict, found.n) == ("inconclusive", 1)
+
+
+def test_a_column_that_goes_with_the_method_is_named_or_kept_apart():
+    table = LONG.assign(data=np.where(LONG.model == "adam", "mnist", "cifar"))
+    on_data = CLAIM | {"claim": "another", "where": {"data": "mnist"}}
+    assert "also differ in data" in api.judge(table, [CLAIM, on_data]).verdicts.note[0]
+    Path("c.toml").write_text('by = ["data"]\n' + CLAIMS)
+    assert set(api.judge(table, "c.toml").verdicts.verdict) == {"not testable"}
 
 
 def test_its_folder_is_its_own_and_status_and_report_understand_it(replicate, no_ray):
