@@ -6,7 +6,7 @@ python -m benchmarks [NAME ...]
 import subprocess
 import sys
 
-NAMES = ("nmf", "curiosity", "isolation", "startup", "scale", "workers", "peers")
+NAMES = ("nmf", "curiosity", "isolation", "startup", "judge", "scale", "workers", "peers")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -128,11 +128,13 @@ def _draw_curves(
     axes = figure.subplots()
     groups: list[Any] = list(curves.dropna(subset="y").groupby(list(ROLES[: len(by) or 1])))
     shown = groups[:: -(-len(groups) // MAX_SERIES)]
-    firsts, lasts = (list(dict.fromkeys(key[place] for key, _ in shown)) for place in (0, -1))
-    colours = plotting.series_colours(len(firsts))
+    levels = [list(dict.fromkeys(key[place] for key, _ in shown)) for place in (0, -1)]
+    # Colour means what it does in the final figure, unless dashes cannot tell the rest apart.
+    coloured, dashed = (-1, 0) if len(levels[0]) <= len(DASHES) else (0, -1)
+    colours = plotting.series_colours(len(levels[coloured]))
     for values, steps in shown:
-        colour = colours[firsts.index(values[0])]
-        dashes = DASHES[lasts.index(values[-1]) % len(DASHES) if by[1:] else 0]
+        colour = colours[levels[coloured].index(values[coloured])]
+        dashes = DASHES[levels[dashed].index(values[dashed]) % len(DASHES) if by[1:] else 0]
         summary = mean_over_seeds(steps, ["step"], "y")
         label = ", ".join(
             f"{name} = {results.planned[name][position]}"

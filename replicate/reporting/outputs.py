@@ -50,9 +50,8 @@ class Outputs:
         heading = f"{title}: {self.setting}" if self.setting else title
         self.tables.append(Table(heading, rows, caption))
         name = name or re.sub(r"\W+", "_", title.lower())
-        self.write_table(
-            f"{file_name(self.setting)}/{name}" if self.setting else name, rows, caption
-        )
+        path = f"{file_name(self.setting)}/{name}" if self.setting else name
+        self.write_table(path, rows, f"{heading}. {caption}")
         if in_terminal:
             self.lines += [title, for_terminal(rows[:ROWS_IN_TERMINAL])]
             if rows[ROWS_IN_TERMINAL:]:

@@ -55,7 +55,7 @@ def as_latex(rows: Rows, caption: str) -> str:
 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     wide = sum(width > WRAPPED_FROM_CHARACTERS for width in widths)
-    wrapped = rf">{{\raggedright\arraybackslash}}p{{{0.42 / max(wide, 1):.2f}\linewidth}}"
+    wrapped = rf">{{\raggedright\arraybackslash}}p{{{0.36 / max(wide, 1):.2f}\linewidth}}"
     columns = "".join(wrapped if width > WRAPPED_FROM_CHARACTERS else "l" for width in widths)
     header, *body = (" & ".join(map(escape, row)) + r" \\" for row in rows)
     title, size = rf"\caption{{{escape(caption)}}}", r"\footnotesize\setlength{\tabcolsep}{3pt}"

@@ -30,7 +30,8 @@ def draw(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
     if not estimated:
         return
     notes = ["A claim holds in the shaded range, which ends at its bound.", *method]
-    notes.append("A claim of several comparisons shows its weakest.")
+    if any(one.parts > 1 for one in estimated):
+        notes.append("A claim of several comparisons shows its weakest.")
     if left_out := len(verdicts) - len(estimated[:MAX_ROWS]):
         notes.append(f"Not shown: {left_out} of {len(verdicts)} verdicts.")
     plotting.save(_draw_forest(estimated[:MAX_ROWS]), outputs, FOREST, notes)
@@ -80,6 +81,7 @@ def _draw_panel(axes: Axes, rows: Sequence[tuple[Verdict, list[str]]]) -> None:
         y += 0.95
     axes.set(xlim=(left, right), ylim=(y, 0), yticks=[])
     axes.spines["left"].set_visible(False)
+    axes.locator_params(axis="x", nbins=6)
     for text in axes.texts[::2]:  # the claims may run on above the numbers
         text.set_in_layout(False)
 

@@ -46,6 +46,7 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
     p_values: tuple[float, float] | None = None  # for and against, with the looks paid for
+    parts: int = 1
     samples: Sequence[Sample] = ()
     unscored: Sequence[str] = ()  # the notes on runs without a score
     run_ids: frozenset[str] = frozenset()
@@ -185,7 +186,7 @@ def _fill_in(verdict: Verdict, part: Part, n_parts: int, alpha: float) -> None:
     verdict.low, verdict.high = finding.interval or (None, None)
     verdict.a_wins, verdict.b_wins = part.wins or (None, None)
     verdict.test, verdict.n, verdict.bounds = part.test, finding.mean.n, finding.bounds
-    verdict.confidence = 1 - 2 * alpha
+    verdict.confidence, verdict.parts = 1 - 2 * alpha, n_parts
 
 
 def _foresee_seeds(verdict: Verdict, parts: Sequence[Part], alpha: float) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import replicate as api
-from tests.samples import FORMAT_1
+from tests.samples import FORMAT_1, FORMAT_2
 
 
 @pytest.mark.parametrize(
@@ -65,3 +65,29 @@ def test_an_own_models_runs_of_format_1_count_as_changed(lab, replicate, no_ray)
     assert "6 to do" in printed
     assert api.run("grid.toml", accept_changes=True).runs.host[::2].tolist() == ["laptop"] * 3
     assert [run.parameters["rate"] for run in no_ray] == [1.0] * 3
+
+
+@pytest.fixture
+def later_lab(replicate, no_ray, saved, monkeypatch):
+    """Format 2: a grid with a second look and an accepted change, a search, and a judged table."""
+    shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
+    monkeypatch.chdir("lab")
+
+
+@pytest.mark.parametrize("name", ["grid", "search", "judged"])
+def test_a_folder_of_format_2_opens_whole(later_lab, replicate, name):
+    before = api.load(f"results/{name}")
+    assert replicate("report", name)[0] == 0
+    after = api.load(f"results/{name}")
+    for table in ("runs", "curves", "candidates", "search_runs", "verdicts"):
+        old = getattr(before, table).drop(columns="run_folder", errors="ignore")
+        pd.testing.assert_frame_equal(getattr(after, table)[old.columns], old)
+
+
+def test_the_logs_files_and_code_of_format_2_open(later_lab, replicate):
+    replicate("report", "grid")
+    run = api.load("results/grid").runs.iloc[0]
+    Path("hill.py").unlink()
+    assert "climbing at 0.5" in replicate("logs", run.run_id)[1]
+    assert Path(run.run_folder, "peak.txt").read_text() == "0.5"
+    assert replicate("rerun", run.run_id)[0] == 0
