@@ -58,7 +58,7 @@ def isolated_milliseconds(folder):
     options = RunOptions(seeds=RUNS, store=str(folder / "results"))
     plan = make_plan(str(folder / "study.toml"), options)
     job, _ = make_job(open_ledger(plan, Store(options.store), options, None), options)
-    isolation, times = Isolation(*make_task(job, folder), import_path()), []
+    isolation, times = Isolation(*make_task(job, job.subjects[0], folder), import_path()), []
 
     def note(event):
         if isinstance(event, Outcome):

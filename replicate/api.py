@@ -1,7 +1,7 @@
 """`replicate.run`, `replicate.judge` and `replicate.load`, for scripts and notebooks."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from replicate.verdicts.results import Results
@@ -9,11 +9,16 @@ from replicate.verdicts.results import Results
 if TYPE_CHECKING:
     import pandas as pd
 
+    from replicate.planning.resolve import InlineStudy
+
 Location = str | os.PathLike[str]
 
 
-def run(study: Location, *, quiet: bool = False, **options: Any) -> Results:
+def run(study: Location | Callable[..., Any], *, quiet: bool = False, **options: Any) -> Results:
     """Compute the runs of a study that the store lacks, and return its tables.
+
+    `study` is a study's name or file, or a function. With a function, the keys of a study file are
+    keywords, such as `grid`, `fixed`, `variants`, `search` and `claims`.
 
     The options are those of `replicate run`, as `replicate.options.RunOptions` lists them. `set`
     maps a parameter to a value or to several. With `quiet`, nothing but warnings is printed.
@@ -26,9 +31,23 @@ def run(study: Location, *, quiet: bool = False, **options: Any) -> Results:
     from replicate.options import RunOptions
     from replicate.runner import run_study
 
+    source = _inline_study(study, options) if callable(study) else os.fspath(study)
     with Listener() if quiet else Terminal() as listener:
-        study_run = run_study(os.fspath(study), RunOptions(**options), listener)
+        study_run = run_study(source, RunOptions(**options), listener)
     return study_run.results()
+
+
+def _inline_study(function: Callable[..., Any], options: dict[str, Any]) -> "InlineStudy":
+    """Take the keys of a study file out of the options."""
+    from replicate.options import RunOptions, as_axis
+    from replicate.planning.resolve import InlineStudy
+    from trainables.values import flattened
+
+    names = [name for name in options if name == "seeds" or not hasattr(RunOptions, name)]
+    keys = {name: value for name in names if (value := options.pop(name)) is not None}
+    if isinstance(grid := keys.get("grid"), Mapping):
+        keys["grid"] = {name: as_axis(values) for name, values in flattened(grid).items()}
+    return InlineStudy(function, keys)
 
 
 def judge(

@@ -2,9 +2,11 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from importlib import import_module
+from typing import Any
 
 from replicate.engine.client import Engine
 from replicate.engine.messages import Batch
@@ -13,16 +15,20 @@ from replicate.engine.slow_runs import SlowRunWatch
 from replicate.listener import Listener
 from replicate.options import RunOptions
 from replicate.planning.checks import unknown_metrics
+from replicate.planning.source import Source
 from replicate.reporting.publish import Publisher
-from replicate.storage.freshness import InputCheck
+from replicate.storage.freshness import Check, InputCheck
 from replicate.storage.outbox import Outbox
 from replicate.storage.record import Origin, condition_of
 from replicate.storage.recorder import Recorder
 from replicate.study_ledger import StudyLedger
+from replicate.underway import Glimpse, RunsUnderway
+from trainables.contract import Run
 from trainables.errors import unknown_name
 from trainables.worker.events import Event, Outcome
 
 FAILURES_BEFORE_STOP = 8
+SECONDS_BETWEEN_GLIMPSES = 1
 SECONDS_BETWEEN_TABLES = 20
 TABLES_SHARE_OF_TIME = 0.02
 
@@ -42,33 +48,47 @@ class Collector:
     ) -> None:
         self.ledger, self.outbox, self.listener = ledger, outbox, listener
         self._publisher, self._recomputes = publisher, options.recompute
-        plan, check = ledger.plan, ledger.check
-        assert isinstance(check, InputCheck)
-        origin = Origin(
-            plan.model.name, plan.ids.version, plan.data, plan.code, plan.code_fingerprints
-        )
-        self._recorder = outbox.patiently(
-            lambda: Recorder(ledger, check, outbox, origin, on_cluster=bool(options.address))
-        )
-        self._recorder.recall_leftovers(ledger.earlier.all_records() if ledger.earlier else ())
+        plan = ledger.plan
+        self._recorders = [
+            outbox.patiently(partial(self._make_recorder, source, check, bool(options.address)))
+            for source, check in zip(plan.sources, ledger.checks, strict=True)
+        ]
         self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
         self._computed = self._failed = 0
+        self._has_given_up = False
         self._metrics: set[str] = set()
-        first_runs = plan.runs[: len(plan.conditions)] if plan.model.metrics is None else []
-        self._unseen_conditions = set(map(condition_of, first_runs))
-        self._next_tables = 0.0
+        is_known = all(source.model.metrics is not None for source in plan.sources)
+        first_runs = [] if is_known else plan.runs[: len(plan.conditions)]
+        self._unseen_conditions = {(run.source, condition_of(run)) for run in first_runs}
+        self._next_tables = self._next_glimpses = 0.0
+        self._has_written_glimpses = True  # an earlier command may have left some
+
+    def _make_recorder(self, source: Source, check: Check, on_cluster: bool) -> Recorder:
+        assert isinstance(check, InputCheck)
+        ledger, fingerprints = self.ledger, source.code_fingerprints
+        origin = Origin(
+            source.model.name, source.ids.version, source.data, source.code, fingerprints
+        )
+        recorder = Recorder(ledger, check, self.outbox, origin, on_cluster)
+        recorder.recall_leftovers(ledger.earlier.all_records() if ledger.earlier else ())
+        return recorder
 
     def collect(self, engine: Engine) -> None:
-        """Compute a grid as one batch, or a search's batches until a run fails."""
+        """Compute a grid as one batch per source, or a search's batches until a run fails."""
         began, ledger = time.monotonic(), self.ledger
         import_module("replicate.reporting.pipeline")  # slow, and a core is free while Ray loads
-        while ledger.to_do() and not self._failed:
-            self._recorder.write()
-            try:
-                self._collect_batch(engine)
-            finally:
+        while (to_do := ledger.to_do()) and not self._failed:
+            for source in dict.fromkeys(run.source for run in to_do):
+                if self._has_given_up:
+                    break
+                self._recorder = self._recorders[source]
                 self._recorder.write()
-                self.listener.batch_ended()
+                try:
+                    self._collect_batch(engine, [run for run in to_do if run.source == source])
+                finally:
+                    self._recorder.write()
+                    self.listener.batch_ended()
+                    self._write_glimpses({})
             self.outbox.settle()
             self.outbox.patiently(ledger.advance)
         elapsed = timedelta(seconds=round(time.monotonic() - began))
@@ -77,20 +97,23 @@ class Collector:
     def write_tables(self) -> None:
         self.outbox.attempt(self._publisher.prepare_tables())
 
-    def _collect_batch(self, engine: Engine) -> None:
-        runs = self.ledger.to_do()
+    def _collect_batch(self, engine: Engine, runs: Sequence[Run[Any]]) -> None:
         estimates = estimate_runs(self.ledger.plan, runs)
         ids = set() if self._recomputes else {run.id for run in runs}
         resumed = self.outbox.patiently(lambda: self._recorder.usable_checkpoints(ids))
         self.listener.batch_started(estimates, len(resumed))
+        underway = RunsUnderway()
         for events in engine.events(Batch(runs, estimates, resumed)):
             recorded = list(map(self._record, events))
             self._slow_runs.observe(recorded)
+            underway.observe(recorded)
+            self._show_underway(underway)
             self.listener.received(recorded)
             self._write_slow_runs()
             self._recorder.write_if_due()
             if not self._computed and FAILURES_BEFORE_STOP <= self._failed < len(runs):
                 log.info(f"Stopping: the first {self._failed} runs all failed.")
+                self._has_given_up = True
                 return
             self._warn_of_unknown_metrics(recorded)
             self._write_tables_if_due()
@@ -112,13 +135,28 @@ class Collector:
             if isinstance(event, Outcome) and event.result.status == "ok":
                 result = event.result
                 self._metrics.update(result.metrics, result.curve or (), result.items or ())
-                self._unseen_conditions.discard(condition_of(self.ledger.runs[event.run_id]))
+                run = self.ledger.runs[event.run_id]
+                self._unseen_conditions.discard((run.source, condition_of(run)))
                 if not self._unseen_conditions:
                     for name in unknown_metrics(self.ledger.plan.study, self._metrics):
                         log.warning(
                             f"so far, {unknown_name('metric', name, sorted(self._metrics))}"
                         )
                     return
+
+    def _show_underway(self, underway: RunsUnderway) -> None:
+        ledger = self.ledger
+        if time.monotonic() >= self._next_glimpses:
+            self._next_glimpses = time.monotonic() + SECONDS_BETWEEN_GLIMPSES
+            glimpses = underway.glimpses(lambda run_id: ledger.plan.label(ledger.runs[run_id]))
+            self.listener.underway(glimpses)
+            # Short runs would be over before anyone asked.
+            self._write_glimpses({key: one for key, one in glimpses.items() if one.seconds >= 1})
+
+    def _write_glimpses(self, glimpses: Mapping[str, Glimpse]) -> None:
+        if glimpses or self._has_written_glimpses:
+            self._has_written_glimpses = bool(glimpses)
+            self.outbox.attempt(lambda: self._publisher.folder.write_runs_underway(glimpses))
 
     def _write_slow_runs(self) -> None:
         """Tell `status` and the next command, when a run joins or leaves, or its time doubles."""

@@ -7,6 +7,7 @@ from replicate.engine.scheduling import Estimate, Schedule
 from replicate.options import RunOptions
 from replicate.reporting.folder import StudyFolder
 from replicate.study_ledger import StudyLedger
+from replicate.underway import Glimpse
 from trainables.worker.events import Event
 
 
@@ -33,6 +34,9 @@ class Listener:
 
     def received(self, events: Sequence[Event]) -> None:
         """These events have arrived. It is also called, with none, while nothing happens."""
+
+    def underway(self, glimpses: Mapping[str, Glimpse]) -> None:
+        """These runs are training now."""
 
     def batch_ended(self) -> None:
         """The batch is over, finished or not."""

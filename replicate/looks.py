@@ -19,7 +19,7 @@ def seeds_wanted(ledger: Ledger, plan: Plan) -> Iterator[tuple[int, int]]:
     results = Results("", Header.of_plan(plan, is_complete=True), **tables, missing=0, label="")
     positions = {id(condition): position for position, condition in enumerate(plan.conditions)}
     position_of_run = {run.id: positions[id(condition)] for run, condition in plan.entries}
-    for verdict in judge(results):
+    for verdict in judge(results.for_analysis()):
         if verdict.seeds_wanted:
             for run_id in verdict.run_ids:
                 yield position_of_run[run_id], verdict.seeds_wanted

@@ -1,6 +1,7 @@
 """The options of `replicate run` and `replicate.run`, with their defaults and help."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
@@ -10,10 +11,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from trainables.errors import InputError
+from trainables.values import flattened
 
 DEFAULT_STORE = "results"
 DEFAULT_SECONDS_FOR_NODES = 900  # a cloud node must boot, and then install PyTorch
 RAY_JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _REPEATABLE = Parameter(accepts_keys=False, metavar="KEY=V")
 
 
@@ -21,13 +24,26 @@ class CommandLineText(str):
     """A value from the command line, which may stand for a number or a switch."""
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, list[CommandLineText]]:
+def split_values(text: str) -> list[str]:
+    """Split at the commas that are outside brackets and quotes. What is quoted stays text."""
+    items, depth = [""], 0
+    for token in re.findall(r"""(?:^|(?<=[,\[]))\s*(?:"[^"]*"|'[^']*')|.""", text, re.DOTALL):
+        depth += (token in "[(") - (token in ")]")
+        if token == "," and depth <= 0:
+            items.append("")
+        else:
+            items[-1] += token
+    stripped = (item.strip() for item in items)
+    return [item[1:-1] if _QUOTED.fullmatch(item) else CommandLineText(item) for item in stripped]
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, list[str]]:
     """Parse each --set KEY=V[,V...]."""
     parsed = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
-        values = [CommandLineText(value.strip()) for value in text.split(",")]
-        if not (key and equals and all(values)):
+        values = split_values(text)
+        if not (key and equals and all(value or type(value) is str for value in values)):
             raise InputError(f"--set takes KEY=VALUE or KEY=VALUE,VALUE,...; got {assignment!r}.")
         if key in parsed:
             raise InputError(f"--set names {key} twice. List its values once: --set {key}=A,B")
@@ -62,6 +78,8 @@ class RunOptions:
     otherwise a private Ray on this machine."""
     cpus: int | None = None
     """Cores to use. Default: all that affinity and SLURM allow."""
+    cpus_per_trial: int = 1
+    """Cores, and library threads, for each run of an own model."""
     gpus_per_trial: float | None = None
     """The GPU fraction for each trial; 0 for CPUs. Default: for the curiosity agent, chosen from
     the GPUs present; otherwise 0."""
@@ -77,7 +95,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         given = parse_assignments(self.set) if isinstance(self.set, list) else self.set or {}
-        self.axes = {key: _as_list(values) for key, values in given.items()}
+        self.axes = {key: as_axis(values) for key, values in flattened(given).items()}
         self.store = os.fspath(self.store)
         self.data = None if self.data is None else os.fspath(self.data)
         self.address = self.address or _surrounding_cluster()
@@ -88,6 +106,8 @@ class RunOptions:
             raise InputError("--recompute and --accept-changes contradict each other. Choose one.")
         if self.cpus is not None and self.cpus < 1:
             raise InputError(f"--cpus must be at least 1; got {self.cpus}.")
+        if self.cpus_per_trial < 1:
+            raise InputError(f"--cpus-per-trial must be at least 1; got {self.cpus_per_trial}.")
         if self.gpus_per_trial and not 0.01 <= self.gpus_per_trial <= 1:
             raise InputError(
                 f"--gpus-per-trial is 0 or a fraction from 0.01 to 1; got {self.gpus_per_trial:g}."
@@ -101,18 +121,28 @@ class RunOptions:
         """Return the command that repeats the results, on whatever hardware."""
         words = ["replicate", "run", study]
         for key, values in self.axes.items():
-            words += ["--set", f"{key}={','.join(map(str, values))}"]
-        for option in ("seeds", "timeout", "data", "name", "store"):
+            words += ["--set", f"{key}={','.join(map(_spell, values))}"]
+        for option in ("seeds", "timeout", "data", "name", "store", "cpus_per_trial"):
             if (value := getattr(self, option)) != getattr(RunOptions, option):
-                words += [f"--{option}", str(value)]
+                words += [f"--{option.replace('_', '-')}", str(value)]
         if self.keep_models:
             words.append("--keep-models")
         return shlex.join(words)
 
 
-def _as_list(values: Any) -> list[Any]:
+def as_axis(values: Any) -> list[Any]:
+    """Take one value or several from Python, which may be NumPy's."""
     several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return [value.item() if hasattr(value, "item") else value for value in several]  # from NumPy
+    return [value.tolist() if hasattr(value, "tolist") else value for value in several]
+
+
+def _spell(value: Any) -> str:
+    """Write a value so that --set reads it back."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_spell, value))}]"
+    if type(value) is str and not re.fullmatch(r"[^\W\d][\w./-]*", value):
+        return f"'{value}'" if '"' in value else f'"{value}"'
+    return str(value)
 
 
 def _surrounding_cluster() -> str | None:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from replicate.engine.messages import Job
+from replicate.engine.messages import Job, Subject
 from replicate.engine.task import make_task
 from replicate.options import RunOptions
 from replicate.planning.own_model import build_model, load_own_model
-from replicate.planning.plan import code_fingerprints
 from replicate.planning.registry import find_model
 from replicate.planning.resolve import load_data
+from replicate.planning.source import code_fingerprints
 from replicate.reporting.folder import list_folders
 from replicate.storage.decisions import SET_ASIDE, Decisions
 from replicate.storage.freshness import Changes, InputCheck
@@ -31,7 +31,7 @@ from trainables.worker.compatibility import describe_versions
 from trainables.worker.events import Event, Outcome
 from trainables.worker.execution import Execution, train_here
 from trainables.worker.isolation import CannotImportError, Isolation
-from trainables.worker.shared_data import PackedData, pack_data
+from trainables.worker.shared_data import Packed, pack_data
 
 
 class Rerun:
@@ -45,7 +45,7 @@ class Rerun:
         if unknown := self.values.keys() - self.model.list_parameters().keys():
             raise InputError(f"{self.model.name} no longer has the parameter {min(unknown)}.")
 
-        path = data or stored.data_path
+        path = data or store.exported_data(stored.data_hash) or stored.data_path
         if path and not place(path).local_file().exists():
             raise InputError(f"{path} is not there. Say where {stored.data_name} is with --data.")
         _, self.data, self._data_file = load_data(self.model, path)
@@ -69,11 +69,11 @@ class Rerun:
     def compute(self, debugs: bool) -> tuple[Record, list[Event]]:
         """Train the run with this terminal as its input and output."""
         origin, store, events = self._origin, self._store, list[Event]()
+        subject = Subject(
+            self.model, origin.code, self._data_file, self.data.hash, cpus=self.stored.cpus
+        )
         job = Job(
-            self.model,
-            origin.code,
-            self._data_file,
-            self.data.hash,
+            [subject],
             timeout=None,
             options=RunOptions(checkpoint_seconds=float("inf")),
             hardware=None,
@@ -81,10 +81,10 @@ class Rerun:
             unsent=unsent_folder(store),
         )
         with tempfile.TemporaryDirectory() as scratch:
-            task, data = make_task(job, Path(scratch))
+            task, data = make_task(job, subject, Path(scratch))
         if task.is_isolated or debugs:
             task = replace(task, is_attached=True, debugs=debugs, checks_code=False)
-            packed = data if isinstance(data, PackedData) else pack_data(data)
+            packed = data if isinstance(data, Packed) else pack_data(data)
             isolation = Isolation(task, packed, import_path())
             try:
                 isolation.train([self.run], events.append)
@@ -99,7 +99,7 @@ class Rerun:
         return origin.record(self.run, outcome), events
 
     def store(self, events: list[Event]) -> None:
-        ledger = Ledger(self._store, self._check, self._decisions)
+        ledger = Ledger(self._store, [self._check], self._decisions)
         ledger.track([self.run])
         self._store.create()
         with Outbox(self._store, RunOptions.wait_for_store) as outbox:
@@ -145,8 +145,9 @@ class Rerun:
         """Load the model from where the latest study of it says that it lives."""
         headers = [header for folder in list_folders(self._store) if (header := folder.header())]
         for header in sorted(headers, key=lambda header: header.started_at, reverse=True):
-            if header.own_model and header.own_model.name == self.stored.model:
-                folder = Path(header.own_model.study_folder)
-                model, _, code = load_own_model(header.study, folder, self.values)
-                return model, code
+            for choice, facts in header.choices():
+                if facts.own_model and facts.own_model.name == self.stored.model:
+                    study, folder = choice.within(header.study), Path(facts.own_model.study_folder)
+                    model, _, code = load_own_model(study, folder, self.values, hook=choice.hook)
+                    return model, code
         raise InputError(f"no study in {self._store.root} says where {self.stored.model} is.")

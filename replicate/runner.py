@@ -4,7 +4,7 @@ study file → planned runs → minus stored runs → packs → Ray Tune → sto
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +15,10 @@ from replicate.engine.job import make_job
 from replicate.engine.messages import EngineError, Job
 from replicate.listener import Listener
 from replicate.options import RunOptions
-from replicate.planning.header import Header
+from replicate.planning.header import Header, SourceFacts
 from replicate.planning.plan import Plan
-from replicate.planning.resolve import make_plan
+from replicate.planning.resolve import InlineStudy, make_plan
+from replicate.planning.source import Source
 from replicate.reporting.folder import StudyFolder, list_folders
 from replicate.reporting.publish import Publisher
 from replicate.storage.job_folders import check_outlives_job
@@ -44,15 +45,18 @@ class StudyRun:
         return self.publisher.preview() if self.was_dry else self.publisher.folder.read()
 
 
-def run_study(study: str, options: RunOptions, listener: Listener) -> StudyRun:
+def run_study(study: str | InlineStudy, options: RunOptions, listener: Listener) -> StudyRun:
     """Compute the runs of a study that the store lacks, and write its folder."""
     plan, store = make_plan(study, options), Store(options.store)  # study file → planned runs
     check_outlives_job(store.root)
-    folder = StudyFolder.within(store, Path(study).stem if options.name is None else options.name)
+    name, command = (
+        (Path(study).stem, options.command(study)) if isinstance(study, str) else (study.name, "")
+    )
+    folder = StudyFolder.within(store, name if options.name is None else options.name)
 
     ledger = open_ledger(plan, store, options, _last_header(folder, plan, store))  # minus stored
     ledger.slow = folder.slow_runs()
-    publisher = Publisher(folder, ledger, options.command(study))
+    publisher = Publisher(folder, ledger, command)
     listener.planned(folder, ledger, options)
     job, preview = make_job(ledger, options)
     if job:
@@ -78,21 +82,18 @@ def run_study(study: str, options: RunOptions, listener: Listener) -> StudyRun:
 
 def _last_header(folder: StudyFolder, plan: Plan, store: Store) -> Header | None:
     """Find the study's last command. Under a new name, take that of the same project and model."""
-    if (header := folder.header()) or not plan.own_model:
+    if (header := folder.header()) or not (ours := _own_models(plan.sources)):
         return header
     same = []
     for other in list_folders(store):
         with suppress(InputError):
-            header = other.header()
-            model = header.own_model if header else None
-            if (
-                header
-                and model
-                and (model.name, model.study_folder)
-                == (plan.own_model.name, plan.own_model.study_folder)
-            ):
+            if (header := other.header()) and _own_models(header.sources) & ours:
                 same.append(header)
     return max(same, key=lambda header: header.started_at, default=None)
+
+
+def _own_models(sources: Iterable[Source | SourceFacts]) -> set[tuple[str, str]]:
+    return {(model.name, model.study_folder) for one in sources if (model := one.own_model)}
 
 
 @contextmanager

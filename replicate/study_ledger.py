@@ -1,12 +1,14 @@
 """One study set against the store, and which of its stored runs still count."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from replicate.options import RunOptions
 from replicate.planning.header import Generation, Header
 from replicate.planning.plan import Plan
+from replicate.planning.source import Source
 from replicate.search.replay import SearchReplay
 from replicate.storage.decisions import Decisions
 from replicate.storage.freshness import Check, InputCheck
@@ -28,11 +30,13 @@ class Slow(NamedTuple):
 class StudyLedger(Ledger):
     """The ledger of a plan. With a search or `max_seeds`, the stored runs decide the next."""
 
-    def __init__(self, plan: Plan, store: Store, check: Check, decisions: Decisions) -> None:
-        super().__init__(store, check, decisions)
+    def __init__(
+        self, plan: Plan, store: Store, checks: Sequence[Check], decisions: Decisions
+    ) -> None:
+        super().__init__(store, checks, decisions)
         self.whole_plan = plan
         self.slow: dict[str, Slow] = {}
-        self.replacing: Generation | None = None  # what the study counted before this command
+        self.replacing: dict[str, Generation] = {}  # what the study counted before this command
         self.earlier: Ledger | None = None  # the same runs, if they had other ids then
         self.search = SearchReplay(plan, plan.study.search, self) if plan.study.search else None
         # A search has nothing to replicate until it has a winner.
@@ -93,15 +97,16 @@ class StudyLedger(Ledger):
         Runs that all saw an input in one state stay, and are outdated for the next command only.
         Where they saw different states, a table would mix them, and so the outdated ones go now.
         """
-        check = self.check
-        assert isinstance(check, InputCheck)
-        check.forget()
+        for check in self.checks:
+            assert isinstance(check, InputCheck)
+            check.forget()
+            lists = check.lists  # which all share
         finished = [record for record in self.records.values() if record.status != "failed"]
         changed = [(record, changes) for record in finished if (changes := self.changes(record))]
         keys = {key for _, changes in changed for key in changes}
         states = defaultdict(set)
         for record in {record.inputs: record for record in finished}.values() if keys else ():
-            inputs = check.lists.of(record)
+            inputs = lists.of(record)
             for key in keys & inputs.fingerprints.keys() if inputs else ():
                 states[key].add(inputs and inputs.fingerprints[key])
         mixed = {key for key, seen in states.items() if len(seen) > 1 or UNSTABLE in seen}
@@ -113,8 +118,8 @@ class StudyLedger(Ledger):
 
 def recall_ledger(header: Header, store: Store) -> StudyLedger:
     """Set a study's folder against the store as its last `run` did, and look at no input."""
-    check = Check(header.current_inputs, header.outdated_inputs)
-    ledger = StudyLedger(header.plan(), store, check, Decisions(store))
+    plan, check = header.plan(), Check(header.current_inputs, header.outdated_inputs)
+    ledger = StudyLedger(plan, store, [check] * len(plan.sources), Decisions(store))
     ledger.replacing = header.replacing
     return ledger
 
@@ -124,33 +129,48 @@ def open_ledger(plan: Plan, store: Store, options: RunOptions, last: Header | No
 
     `last` is the header of the same study's last command.
     """
-    replacing = _last_generation(plan, last)
-    current = [*last.current_inputs, *replacing.inputs] if last and replacing else []
-    roots, decisions = current_roots(plan.code), Decisions(store)
-    check = InputCheck(
-        InputLists(store), plan.code_fingerprints, roots, current, options.accept_changes
-    )
-    ledger, earlier = StudyLedger(plan, store, check, decisions), None
+    replacing, lists, decisions = _last_generations(plan, last), InputLists(store), Decisions(store)
+    checks, earlier_sources = [], []
+    for source in plan.sources:
+        before = replacing.get(source.choice.lineage)
+        current = [*last.current_inputs, *before.inputs] if last and before else []
+        fingerprints, roots = source.code_fingerprints, current_roots(source.code)
+        checks.append(InputCheck(lists, fingerprints, roots, current, options.accept_changes))
+        earlier_sources.append(
+            source.with_ids_of(before.ids, before.parameters) if before else source
+        )
+
+    def ledger_of(sources: list[Source]) -> StudyLedger:
+        return StudyLedger(replace(plan, sources=sources), store, checks, decisions)
 
     # An edit gives new ids. Under the earlier ones are the runs to name as changed, or to keep.
-    if replacing and (ledger.to_do() or options.recompute):
-        earlier_plan = plan.with_ids_of(replacing.ids, replacing.parameters)
-        if earlier_plan.ids != plan.ids:
-            earlier = StudyLedger(earlier_plan, store, check, decisions)
+    ledger, earlier = ledger_of(plan.sources), None
+    pairs = list(zip(plan.sources, earlier_sources, strict=True))
+    if any(now.ids != then.ids for now, then in pairs) and (ledger.to_do() or options.recompute):
+        earlier = ledger_of(earlier_sources)
     if options.recompute:
         counted = [ledger, earlier] if earlier and earlier.count_stored() else [ledger]
         decisions.set_aside(record for one in counted for record in one.all_records())
-        ledger = StudyLedger(plan, store, check, decisions)
-    elif earlier and earlier.count_stored() > ledger.count_stored():
-        ledger, earlier = earlier, None
+        ledger = ledger_of(plan.sources)
+    elif earlier and (kept := _stored_by_source(earlier) - _stored_by_source(ledger)):
+        lineages = {plan.sources[position].choice.lineage for position in kept}
+        chosen = [then if now.choice.lineage in lineages else now for now, then in pairs]
+        is_all = all(one.ids == then.ids for one, then in zip(chosen, earlier_sources, strict=True))
+        ledger, earlier = (earlier, None) if is_all else (ledger_of(chosen), earlier)
     decisions.accept(ledger.accepted.values())
     ledger.replacing, ledger.earlier = replacing, earlier
     return ledger
 
 
-def _last_generation(plan: Plan, last: Header | None) -> Generation | None:
-    """Find the results that the user last had of this model, which --accept-changes would keep."""
-    if not last or last.study.model != plan.study.model:
-        return None
-    is_going_on = last.replacing and last.model_version == plan.ids.version
-    return last.replacing if is_going_on else last.generation()
+def _stored_by_source(ledger: Ledger) -> Counter[int]:
+    return Counter(run.source for run in ledger.runs.values() if ledger.is_stored(run))
+
+
+def _last_generations(plan: Plan, last: Header | None) -> dict[str, Generation]:
+    """Find the results that the user last had of each model, which --accept-changes would keep."""
+    found, generations = {}, last.generations() if last else {}
+    for source in plan.sources:
+        if last and (before := generations.get(lineage := source.choice.lineage)):
+            is_going_on = before.ids.version == source.ids.version
+            found[lineage] = last.replacing.get(lineage, before) if is_going_on else before
+    return found

@@ -13,6 +13,7 @@ from replicate.search.replay import SearchReplay
 from replicate.storage.ledger import Ledger
 from replicate.storage.record import SCHEMA
 from trainables.contract import Run
+from trainables.values import as_cell
 
 PROVENANCE = (
     "error", "model", "model_version", "data_name", "data_kind", "data_hash",
@@ -40,17 +41,15 @@ def _run_tables(
             for name in names
         }
 
-    parameters = _columns([condition.values for _, condition in present])
+    parameters = _columns([condition.cells for _, condition in present])
     if plan.study.variants:
         parameters["variant"] = pa.array(
             [condition.variant for _, condition in present], pa.string()
         )
-    distinct = {id(condition): condition.parameters for _, condition in present}
-    caveats = {
-        key: f"{plan.model.caveat(values, plan.data)} {plan.study.caveat}".strip()
-        for key, values in distinct.items()
-    }
-    kind = {"data_kind": pa.array([plan.data.kind] * len(records), pa.string())}
+    distinct = {id(condition): condition for _, condition in present}
+    caveats = {key: _caveat(condition, plan) for key, condition in distinct.items()}
+    kinds = [plan.sources[run.source].data.kind for run, _ in present]
+    kind = {"data_kind": pa.array(kinds, pa.string())}
     keys = pa.table(stored("run_id", "seed") | parameters | kind)
     curves = [ledger.records[run.id].curve if run.wants_curve else None for run, _ in present]
     root = ledger.store.file("").absolute()
@@ -68,22 +67,29 @@ def _run_tables(
                 )
             }
             | {"run_folder": pa.array(folders, pa.string())}
-            | stored(*PROVENANCE)
+            | stored(*(name for name in PROVENANCE if name not in parameters))
             | kind
         ),
     }
 
 
+def _caveat(condition: Condition, plan: Plan) -> str:
+    source = plan.sources[condition.source]
+    return f"{source.model.caveat(condition.parameters, source.data)} {plan.study.caveat}".strip()
+
+
 def _with_derived(curves: pa.Table, plan: Plan) -> dict[str, Any]:
     columns = dict(zip(curves.column_names, curves.columns, strict=True))
-    return columns | plan.model.derive(columns)
+    for source in plan.sources:
+        columns |= source.model.derive(columns)
+    return columns
 
 
 def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
     rows, outcomes = [], []
     for contest in search.contests:
         first = contest.conditions[0]
-        shared = {name: first.values[name] for name in axes}
+        shared = {name: first.cells.get(name) for name in axes}
         shared |= {"variant": first.variant} if first.variant else {}
         for candidate in contest.candidates:
             rows.append((shared if search.settings.per_condition else {}) | candidate.values)
@@ -103,7 +109,14 @@ def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
     names = dict.fromkeys(name for row in rows for name in row)
-    return {name: pa.array([row.get(name) for row in rows]) for name in names}
+    return {name: _typed([as_cell(row.get(name)) for row in rows]) for name in names}
+
+
+def _typed(cells: list[Any]) -> pa.Array:
+    """A metric that is text in some runs makes its whole column text."""
+    if str in set(map(type, cells)):
+        cells = [None if cell is None else str(cell) for cell in cells]
+    return pa.array(cells)
 
 
 def _unnest(keys: pa.Table, nested: Sequence[str | None]) -> pa.Table:

@@ -52,24 +52,28 @@ def no_ray(monkeypatch, tmp_path_factory):
 
     class InProcessEngine:
         def __init__(self, job):
-            self.job, self.isolation = job, None
+            self.job, self.prepared = job, {}
 
         def __enter__(self):
-            self.task, self.data = make_task(self.job, tmp_path_factory.mktemp("engine"))
-            if self.task.is_isolated:
-                self.isolation = Isolation(self.task, self.data, import_path())
             return self
 
         def __exit__(self, *error):
-            if self.isolation:
-                self.isolation.close()
+            for _, _, isolation in self.prepared.values():
+                if isolation:
+                    isolation.close()
 
         def events(self, batch):
+            self.subject = self.job.subjects[source := batch.runs[0].source]
+            if source not in self.prepared:
+                task, data = make_task(self.job, self.subject, tmp_path_factory.mktemp("engine"))
+                isolation = Isolation(task, data, import_path()) if task.is_isolated else None
+                self.prepared[source] = task, data, isolation
+            self.task, self.data, self.isolation = self.prepared[source]
             return self.isolated(batch) if self.isolation else self.in_process(batch.runs)
 
         def in_process(self, runs):
             versions = describe_versions(*self.task.libraries)
-            outcomes = Execution(self.job.model, self.data).outcomes(runs)
+            outcomes = Execution(self.subject.model, self.data).outcomes(runs)
             for run, outcome in zip(runs, outcomes, strict=True):
                 computed.append(run)
                 yield [replace(outcome, versions=versions)]
@@ -79,7 +83,8 @@ def no_ray(monkeypatch, tmp_path_factory):
                 file = place(self.job.store) / "_store" / checkpoint_key(run_id)
                 return file.read() if run_id in batch.checkpointed else None
 
-            for pack in [[run] for run in batch.runs] if self.task.is_function else [batch.runs]:
+            alone = [[run] for run in batch.runs]
+            for pack in alone if self.task.has_process_per_run else [batch.runs]:
                 plain = [replace(run, parameters=public_values(run.parameters)) for run in pack]
                 self.isolation.train(plain, (events := []).append, checkpoint_of)
                 computed.extend(pack)

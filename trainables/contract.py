@@ -6,15 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from fnmatch import fnmatchcase
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_type_hints
 
 from trainables.errors import InputError
+from trainables.values import Value
 
 if TYPE_CHECKING:  # a user's function that needs no NumPy should not depend on its version
     from numpy.typing import NDArray
 
-Value = bool | int | float | str
 Columns = Mapping[str, Sequence[Any]]
 Arrays = Mapping[str, "NDArray[Any]"]
 Status = Literal["ok", "diverged", "failed"]
@@ -46,6 +47,13 @@ def public_values(parameters: Any) -> dict[str, Value]:
         item.metadata.get("alias", item.name): getattr(parameters, item.name)
         for item in fields(parameters)
     }
+
+
+def find_hook(value: str) -> Any:
+    """Return the user's function that a parameter names, or None if it names one of ours."""
+    location, _, name = value.rpartition(":")
+    module = Path(location).stem if location.endswith(".py") else location
+    return getattr(import_module(module), name) if module else None
 
 
 def as_columns(rows: Sequence[Mapping[str, Any]]) -> Columns | None:
@@ -80,11 +88,13 @@ def list_changes(parameters: Any, but: Sequence[str]) -> str:
 class Parameter:
     """What a model says of one of its parameters."""
 
-    kind: Any  # a type; None takes a number, a switch or text, as it is written
+    kind: Any  # a type; None takes any value, as it is written
     is_required: bool = False
     description: str = ""
     default: Any = None
     constraints: Mapping[str, Any] = field(default_factory=dict)
+    takes_none: bool = False
+    takes_hook: bool = False  # a user's function, as "FILE.py:FUNCTION"
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,7 @@ class Run(Generic[P]):
     wants_curve: bool
     wants_weights: bool = False
     keep: Sequence[str] | None = None  # patterns for the files to keep; None keeps all
+    source: int = 0  # which of a study's models and data sets it is of
 
     def keeps(self, file: str) -> bool:
         """Whether a pattern matches the file's path, its name, or a folder that holds it."""
@@ -128,7 +139,7 @@ class Result:
     """What a run found."""
 
     status: Status = "ok"
-    metrics: Mapping[str, float] = field(default_factory=dict)
+    metrics: Mapping[str, float | str] = field(default_factory=dict)
     curve: Columns | None = None  # one row per `step`
     items: Columns | None = None  # one row per test item
     weights: Arrays = field(default_factory=dict)
@@ -182,6 +193,8 @@ class Model(ABC, Generic[P, D]):
     # For a model of a paper: shown in the report, and beside each verdict.
     departures: Sequence[str] = ()
     verdict_caveat: str = ""
+    # Defaults that are left out of a run's id, also where a study spells them out.
+    implied: Mapping[str, Value] = {}
 
     @abstractmethod
     def train(self, runs: Sequence[Run[P]], data: D, context: Context) -> Iterator[Result]:
@@ -224,7 +237,10 @@ class Model(ABC, Generic[P, D]):
             constraints = dict(item.metadata)
             name, text = constraints.pop("alias", item.name), constraints.pop("description", "")
             is_required = item.default is MISSING
-            listed[name] = Parameter(kinds[item.name], is_required, text, item.default, constraints)
+            takes_hook = constraints.pop("takes_hook", False)
+            listed[name] = Parameter(
+                kinds[item.name], is_required, text, item.default, constraints, False, takes_hook
+            )
         return listed
 
     def make_parameters(self, values: Mapping[str, Value]) -> P:

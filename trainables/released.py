@@ -25,13 +25,13 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="419cf83d44a5256",
+        code="00e0954a90e1d8c",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),
     "curiosity": Release(
         version=1,
-        code="17eedc8f92ffdec",
+        code="6e760497d5cfb43",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }

@@ -1,5 +1,8 @@
 """Figures 2, 3 and 4, and the learning-rate figure."""
 
+from itertools import cycle
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -23,11 +26,18 @@ OVERLAPS = {
 }
 
 
+def _looks(table: pd.DataFrame) -> dict[str, Any]:
+    """The paper's conditions keep their looks, and a user's own rules get others."""
+    rules = [name for name in table["selection"].unique() if name not in LOOKS]
+    looks = zip(rules, cycle(("#000000", "#E69F00", "#56B4E9")), cycle("DPX*"))
+    return LOOKS | {name: {"color": colour, "marker": marker} for name, colour, marker in looks}
+
+
 def draw_learning(curves: pd.DataFrame, score: str, baseline: float, title: str) -> Figure:
     figure = Figure(figsize=(7.2, 3.3), layout="constrained")
     train, test = figure.subplots(1, 2, sharey=score == "comprehension")
     for axes, column in ((train, f"train_{score}"), (test, score)):
-        for condition, look in LOOKS.items():
+        for condition, look in _looks(curves).items():
             selected = curves[curves["selection"] == condition]
             if selected.empty:
                 continue
@@ -72,7 +82,7 @@ def draw_rates(runs: pd.DataFrame, best: float, title: str) -> Figure:
     figure = Figure(figsize=(7.2, 3.3), layout="constrained")
     panels = figure.subplots(1, 2)
     for axes, score in zip(panels, SCORES, strict=True):
-        for condition, look in LOOKS.items():
+        for condition, look in _looks(runs).items():
             selected = runs[runs["selection"] == condition]
             if not selected.empty:
                 axes.plot(selected["lr"], selected[score], ".", color=look["color"], alpha=0.4)

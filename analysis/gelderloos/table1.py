@@ -16,7 +16,7 @@ CAPTION = (
 def build_rows(runs: pd.DataFrame) -> list[list[str]]:
     """From the runs of one learning rate, diverged and failed ones included."""
     rows = [HEADER]
-    for condition in published.CONDITIONS:
+    for condition in dict.fromkeys([*published.CONDITIONS, *runs["selection"]]):
         selected = runs[runs["selection"] == condition]
         if selected.empty:
             continue
@@ -24,7 +24,7 @@ def build_rows(runs: pd.DataFrame) -> list[list[str]]:
         n = f"{len(finished)}" + (f" of {len(selected)}" if len(finished) < len(selected) else "")
         row = [condition, n]
         for score, table in published.TABLE_1.items():
-            row += [_ours(finished[score]), _cell(*table[condition])]
+            row += [_ours(finished[score]), _cell(*table[condition]) if condition in table else "-"]
         rows.append([*row, _ours(finished["production_isolated"])])
     first = runs[runs["status"] == "ok"].iloc[0]
     baselines = [

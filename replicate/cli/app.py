@@ -28,7 +28,9 @@ COMMANDS = {
     "report": "Rebuild a study's tables, verdicts and report.",
     "logs": "Show what a run printed.",
     "rerun": "Compute a stored run again, and compare the results.",
-    "init": "Copy a shipped study, or the example of an own model, for editing.",
+    "export": "Write one folder from which a colleague can repeat a study.",
+    "prune": "List or delete the files that no study uses any more.",
+    "init": "Copy a shipped study, such as an example, for editing.",
     "list": "List the shipped studies, and each model's parameters.",
 }
 

@@ -10,6 +10,7 @@ from replicate.storage.freshness import UNRECORDED, Changes
 from replicate.storage.record import Record
 from trainables.errors import plural
 from trainables.own import fingerprints as kinds
+from trainables.own.code import COMMAND_MODULE, FUNCTION_MODULE
 
 CHANGES_LISTED = 8
 
@@ -20,6 +21,10 @@ def describe_change(key: str, now: str = "") -> str:
         return "they were set aside, to be computed again"
     if key == UNRECORDED:
         return "they have no record of what they read, as format 1 kept none"
+    if name.startswith(COMMAND_MODULE):
+        return "the command or its [metrics] have changed"
+    if name.startswith(FUNCTION_MODULE):
+        return "the function, or a global that it uses, has changed"
     if kind == kinds.LIBRARY:
         return f"the library {name} is now {now}" if now else f"the library {name} has changed"
     if kind == kinds.SHIPPED_MODEL:

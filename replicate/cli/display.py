@@ -23,6 +23,7 @@ from replicate.planning.plan import count_runs
 from replicate.reporting.folder import StudyFolder
 from replicate.storage.record import condition_of
 from replicate.study_ledger import StudyLedger, recall_ledger
+from replicate.underway import Glimpse
 from trainables.errors import InputError, plural
 from trainables.worker.events import Event, Notice, Outcome, Underway
 
@@ -51,9 +52,9 @@ class Terminal(Listener):
         counts = f"conditions: {len(plan.conditions)}, seeds: {plan.study.seeds}"
         if later := plan.study.looks[1:]:
             counts += f", and {' or '.join(map(str, later))} where a claim is still open"
-        out.print(f"Study {folder.name}: {plan.model.name}; {counts}")
+        out.print(f"Study {folder.name}: {plan.model_names}; {counts}")
         for size in plan.sizes:
-            out.print(f"Data: {plan.data.kind} ({plan.data.name}); {size}".removesuffix("; "))
+            out.print(f"Data: {size}")
         if search := plan.study.search:
             scope = " in each condition" if search.per_condition else ""
             out.print(
@@ -65,7 +66,11 @@ class Terminal(Listener):
         else:
             advice = "They will be computed again; --accept-changes keeps them."
             earlier = ledger.earlier.outdated if ledger.earlier else {}
-            is_replacing = len(earlier) > ledger.count_stored() + len(ledger.outdated)
+            edited = {ledger.earlier.runs[key].source for key in earlier if ledger.earlier}
+            stored = sum(
+                run.source in edited for run, _ in ledger.entries() if ledger.is_stored(run)
+            )
+            is_replacing = len(earlier) > stored + len(ledger.outdated)
             show_changes(
                 (earlier if is_replacing else ledger.outdated).values(), "Out of date", advice
             )
@@ -100,8 +105,9 @@ class Terminal(Listener):
                 f"Claims are still open: going on to {max(more.values())} seeds in {conditions}"
             )
         costs = {run_id: estimate.seconds or 1 for run_id, estimate in estimates.items()}
-        reused = len(self._ledger.runs) - len(costs) - self._computed
-        self._progress = BatchProgress(costs, reused, self._computed)
+        later = len(self._ledger.to_do()) - len(costs)  # of other models or data, or failed
+        reused = len(self._ledger.runs) - len(costs) - later - self._computed
+        self._progress = BatchProgress(costs, reused, self._computed, later)
 
     def received(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -115,6 +121,9 @@ class Terminal(Listener):
             elif isinstance(event, Underway):
                 self._show_if_slow(event)
         self._progress.advance(events)
+
+    def underway(self, glimpses: Mapping[str, Glimpse]) -> None:
+        self._progress.underway = [f"{run_id} {glimpse}" for run_id, glimpse in glimpses.items()]
 
     def batch_ended(self) -> None:
         self._progress.close()

@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 from replicate.cli.console import out
-from replicate.planning.study import shipped_studies
+from replicate.planning.study import scripts_of, shipped_studies
 from trainables.errors import InputError, unknown_name
 
 
 def command(study: str = "adaptive_theta", folder: Path = Path(), /) -> None:
-    """Copy a shipped study, or the example of an own model, for editing.
+    """Copy a shipped study, such as an example, for editing.
 
     Parameters
     ----------
@@ -22,7 +22,7 @@ def command(study: str = "adaptive_theta", folder: Path = Path(), /) -> None:
     if study not in shipped_studies():
         raise unknown_name("study", study, shipped_studies())
     file = shipped_studies()[study]
-    sources = [path for path in (file, file.with_suffix(".py")) if path.exists()]
+    sources = [file, *scripts_of(file)]
     if folder.is_file():
         raise InputError(f"{folder} is a file, not a folder.")
     if taken := [folder / path.name for path in sources if (folder / path.name).exists()]:

@@ -3,13 +3,24 @@
 from replicate.cli.console import err, out
 from replicate.cli.studies import RunId, StoreOption
 from replicate.options import DEFAULT_STORE
+from replicate.reporting.folder import list_folders
+from replicate.storage.decisions import Decisions
 from replicate.storage.store import Store
 
 
 def command(run_id: RunId, /, *, store: StoreOption = DEFAULT_STORE) -> None:
-    """Show what a run printed when it was last computed, and any error that ended it."""
+    """Show what a run printed when it was last computed, and any error that ended it.
+
+    Of a run that is still training, it shows the end of the log so far.
+    """
     opened = Store(store)
-    record = opened.find(run_id)[-1]
+    for folder in list_folders(opened):
+        for key, glimpse in folder.runs_underway().items():
+            if key.startswith(run_id):
+                out.write(glimpse.log)
+                err.print(f"Run {key} is still training {glimpse}")
+                return
+    record = Decisions(opened).without_pruned(opened.find(run_id)[-1])
     if text := opened.read_log(record):
         out.write(text if text.endswith("\n") else f"{text}\n")
     else:

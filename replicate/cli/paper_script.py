@@ -21,7 +21,7 @@ def run_script(script: str, description: str | None) -> None:
 
 def _redraw(folder: StudyFolder, script: str) -> None:
     results = folder.read()
-    if analysis_of(model := results.header.study.model) != script:
+    if analysis_of(model := results.header.study.only_model) != script:
         raise InputError(
             f"{folder} holds runs of the model {model}, which {script} cannot analyse. "
             "`replicate report` can."

@@ -7,4 +7,4 @@ from replicate.reporting.rebuild import find_ledger
 
 def command(name: StudyName = None, /, *, store: StoreOption = DEFAULT_STORE) -> int:
     """Show how far the store's studies have come. Exits with 1 if runs are missing."""
-    return for_each_study(store, name, find_ledger)
+    return for_each_study(store, name, find_ledger, with_sizes=True)

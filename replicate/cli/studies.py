@@ -4,11 +4,12 @@ import json
 import logging
 import platform
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Annotated, Any
 
 from cyclopts import Parameter
+from rich.filesize import decimal
 
 from replicate.cli.console import FAILED, OK, out
 from replicate.planning.header import Header
@@ -36,10 +37,11 @@ def for_each_study(
     location: str,
     name: str | None,
     visit: Callable[[StudyFolder, Store], tuple[Header, StudyLedger | None]],
+    with_sizes: bool = False,
 ) -> int:
     """Visit each study and show its state. Return the status for whether all are complete."""
     store, folders = find_folders(location, name)
-    is_complete = True
+    is_complete, sizes = True, _sizes_of_runs(store) if with_sizes else {}
     for folder in folders:
         try:
             header, ledger = visit(folder, store)
@@ -49,6 +51,8 @@ def for_each_study(
             continue
         if ledger:
             show_status(folder, ledger)
+            if with_sizes and ledger.records:
+                _show_date_and_sizes(folder, ledger, sizes)
         elif header.source:
             out.print(f"{folder.name}: {plural(header.planned_runs, 'run')} from {header.source}")
         else:
@@ -56,6 +60,27 @@ def for_each_study(
             out.print(f"{folder.name}: {runs} in its own tables, as the store cannot give them all")
         is_complete &= ledger.is_complete() if ledger else header.is_complete
     return OK if is_complete else FAILED
+
+
+def _sizes_of_runs(store: Store) -> Counter[str]:
+    """Add up the bytes of each record's folder, and by its id those of each run's weights."""
+    sizes: Counter[str] = Counter()
+    for name, size in store.file("files").sizes().items():
+        sizes["/".join(["files", *name.split("/")[:2]])] += size
+    for name, size in store.file("weights").sizes().items():
+        sizes[name.partition(".")[0]] += size
+    return sizes
+
+
+def _show_date_and_sizes(
+    folder: StudyFolder, ledger: StudyLedger, sizes: Mapping[str, int]
+) -> None:
+    records = ledger.records.values()
+    last = max(record.finished_at for record in records)
+    of_runs = sum(sizes[record.run_folder or ""] + sizes[record.run_id] for record in records)
+    of_folder = decimal(sum(folder.place.sizes().values()))
+    files = f", and its runs' files take {decimal(of_runs)}" if of_runs else ""
+    out.print(f"  Last run {last:%Y-%m-%d %H:%M} UTC. Its folder takes {of_folder}{files}.")
 
 
 def show_results(folder: StudyFolder, summary: str) -> None:
@@ -77,8 +102,13 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         state += f", {len(failed)} failed, {len(left) - len(failed)} not run yet"
     if ledger.is_searching():
         state += ", and the search will plan more"
-    out.print(f"{folder.name}: {state}; {plan.model.name} on {plan.data.kind} ({plan.data.name})")
+    out.print(f"{folder.name}: {state}; {plan.model_names} on {plan.data.kind} ({plan.data.name})")
 
+    glimpses = folder.runs_underway() if left else {}
+    for run_id in list(glimpses)[:RUNS_LISTED]:
+        out.print(f"  Training: run {run_id} {glimpses[run_id]}")
+    if len(glimpses) > RUNS_LISTED:
+        out.print(f"  and {len(glimpses) - RUNS_LISTED} more are training")
     if left and any(key.startswith("runs/") for key in find_unsent(ledger.store)):
         out.print("  More finished runs wait on this machine. Running the study delivers them.")
     if ledger.lacks_winner():

@@ -34,7 +34,7 @@ from replicate.engine.messages import (
     RayIsUp,
 )
 from trainables.errors import InputError
-from trainables.own.function import FunctionModel
+from trainables.own.code_copy import is_users_class
 from trainables.worker.events import Event, Outcome
 
 LOG_LINES_SHOWN = 15
@@ -124,7 +124,8 @@ class Engine:
         deadline = time.monotonic() + SECONDS_TO_START
         if not self._has_job:
             # A user's class comes first, as the job is made of it.
-            self._connection.send(None if isinstance(job.model, FunctionModel) else job.code)
+            classes = (one.code for one in job.subjects if is_users_class(one.model))
+            self._connection.send(next(classes, None))
             self._connection.send(job)
             self._has_job = True
         self._connection.send(batch)

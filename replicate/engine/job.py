@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from replicate.engine.hardware import local_hardware
-from replicate.engine.messages import Job
+from replicate.engine.messages import Job, Subject
 from replicate.engine.scheduling import Schedule, estimate_runs, make_schedule
 from replicate.options import RunOptions
+from replicate.planning.source import Source
 from replicate.storage.outbox import unsent_folder
 from replicate.study_ledger import StudyLedger
 
@@ -15,20 +16,26 @@ def make_job(ledger: StudyLedger, options: RunOptions) -> tuple[Job | None, Sche
     plan, to_do, store = ledger.plan, ledger.to_do(), ledger.store
     if not to_do:
         return None, None
-    if options.gpus_per_trial is None and not plan.model.prefers_gpu:
+    subjects = [_subject(source, options) for source in plan.sources]
+    if not any(subject.gpus is None or subject.gpus for subject in subjects):
         options = replace(options, gpus_per_trial=0)
     hardware = None if options.address else local_hardware(options)
-    job = Job(
-        plan.model,
-        plan.code,
-        plan.data_file,
-        plan.data.hash,
-        plan.study.timeout,
-        options,
-        hardware,
-        str(store.root.absolute()),
-        unsent_folder(store),
-    )
+    root = str(store.root.absolute())
+    job = Job(subjects, plan.study.timeout, options, hardware, root, unsent_folder(store))
     if hardware is None:
         return job, None
-    return job, make_schedule(to_do, estimate_runs(plan, to_do), hardware, options.gpus_per_trial)
+    first = subjects[to_do[0].source]
+    runs = [run for run in to_do if run.source == to_do[0].source]
+    return job, make_schedule(runs, estimate_runs(plan, runs), hardware, first.gpus, first.cpus)
+
+
+def _subject(source: Source, options: RunOptions) -> Subject:
+    is_chosen = options.gpus_per_trial is None and source.model.prefers_gpu
+    return Subject(
+        source.model,
+        source.code,
+        source.data_file,
+        source.data.hash,
+        gpus=None if is_chosen else options.gpus_per_trial or 0,
+        cpus=options.cpus_per_trial if source.code else 1,
+    )

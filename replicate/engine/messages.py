@@ -24,13 +24,22 @@ class EngineError(Exception):
 
 
 @dataclass(frozen=True)
-class Job:
-    """What all batches of one command have in common."""
+class Subject:
+    """What the engine needs of a source of runs."""
 
     model: Model[Any, Any]
     code: Code | None
     data_file: Path | None
     data_hash: str
+    gpus: float | None = 0  # per trial; None has it chosen
+    cpus: int = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all batches of one command have in common."""
+
+    subjects: Sequence[Subject]
     timeout: float | None
     options: RunOptions
     hardware: Hardware | None  # for a private Ray; a cluster is asked for its own
@@ -40,7 +49,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Batch:
-    """Runs to compute, in this order."""
+    """Runs of one source to compute, in this order."""
 
     runs: Sequence[Run[Any]]
     estimates: Mapping[str, Estimate]

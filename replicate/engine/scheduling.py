@@ -56,7 +56,9 @@ class Schedule:
         if self.stacks or self.estimates[self.runs[0].id].seconds is not None:
             packs = plural(len(self.packs), "pack")
         if not self.gpu_fraction:
-            return f"{packs} on {plural(self.workers, 'core')}{self.remark}"
+            cores = plural(self.workers * int(self.cpu_fraction), "core")
+            each = f", {self.cpu_fraction:g} per run" if self.cpu_fraction > 1 else ""
+            return f"{packs} on {cores}{each}{self.remark}"
         if self.stacks:
             packs += f" of up to {max(map(len, self.stacks))} stacked runs"
         return (
@@ -65,7 +67,8 @@ class Schedule:
 
 
 def estimate_runs(plan: Plan, runs: Sequence[Run[Any]]) -> dict[str, Estimate]:
-    model, data = plan.model, plan.data_set
+    """Ask the model of runs that are all of one source."""
+    model, data = (source := plan.sources[runs[0].source]).model, source.data_set
     return {
         run.id: Estimate(model.estimate_seconds(run, data), model.footprint(run, data))
         for run in runs
@@ -77,10 +80,13 @@ def make_schedule(
     estimates: Mapping[str, Estimate],
     hardware: Hardware,
     gpu_fraction: float | None,
+    cpus: int = 1,
 ) -> Schedule:
     """Schedule the runs. Without a GPU fraction, one is chosen from the GPUs present."""
+    if cpus > hardware.cpus:
+        raise InputError(f"--cpus-per-trial is {cpus}, and there are only {hardware.cpus} cores.")
     if gpu_fraction == 0 or (gpu_fraction is None and not hardware.card_bytes):
-        return Schedule(runs, estimates, hardware.cpus)
+        return Schedule(runs, estimates, hardware.cpus // cpus, cpu_fraction=cpus)
     if not hardware.gpus:
         raise InputError(
             f"--gpus-per-trial asks for a GPU, and there are {hardware.cpus} cores and no GPU that "
@@ -101,7 +107,7 @@ def make_schedule(
     for group, footprint in zip(groups.values(), footprints.values(), strict=True):
         capacity = _capacity(footprint, fraction, hardware)
         if capacity < 1 and gpu_fraction is None:
-            on_cores = make_schedule(runs, estimates, hardware, gpu_fraction=0)
+            on_cores = make_schedule(runs, estimates, hardware, 0, cpus)
             return replace(on_cores, remark=", as a run does not fit the GPU's free memory")
         if capacity < 1:
             needed = CONTEXT_BYTES + (footprint.shared_bytes + footprint.run_bytes) / USABLE_MEMORY
@@ -116,6 +122,8 @@ def make_schedule(
         packs += [group[first : first + size] for first in range(0, len(group), size)]
     position = {run.id: index for index, run in enumerate(runs)}
     packs.sort(key=lambda pack: position[pack[0].id])
+    if cpus > 1:
+        return Schedule(runs, estimates, min(workers, cores // cpus or 1), fraction, cpus, packs)
     # A trial on a GPU mostly waits, so a lack of cores must not leave fractions idle.
     return Schedule(runs, estimates, workers, fraction, min(1, _round_down(cores / workers)), packs)
 

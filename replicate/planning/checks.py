@@ -1,6 +1,6 @@
 """Checks a study's claims and search against its model, before anything runs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from replicate.planning import claims
@@ -12,13 +12,19 @@ from trainables.contract import RESERVED, Model, check_metric_names
 from trainables.errors import InputError, unknown_name
 
 
-def check_study(study: Study, model: Model[Any, Any]) -> Study:
+def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
     """Return the study with the values in its claims spelt as in its runs."""
-    rules = ParameterRules(model)
-    if model.metrics is not None:
-        for metric in unknown_metrics(study, model.metrics):
-            raise unknown_name(f"{model.name} metric", metric, model.metrics)
-    if study.search:
+    rules = ParameterRules(*models)
+    if all(model.metrics is not None for model in models):
+        known = dict.fromkeys(metric for model in models for metric in model.metrics or ())
+        for metric in unknown_metrics(study, known):
+            raise unknown_name(f"{rules.name} metric", metric, known)
+    for name in study.named_parameters():
+        values = [variant[name] for variant in study.variants.values() if name in variant]
+        if values[1:]:
+            rules.distinct(name, values)  # as one column must hold them all
+    for model in models if study.search else ():
+        assert study.search
         _check_search(study.search, study, model, rules)
     checked = []
     for claim in study.claims:
@@ -32,7 +38,9 @@ def check_study(study: Study, model: Model[Any, Any]) -> Study:
 def unknown_metrics(study: Study, known: Collection[str]) -> list[str]:
     named = [metric for claim in study.claims for metric in (*claim.metrics, *claim.at_least)]
     named += study.search.metrics if study.search else []
-    return [metric for metric in dict.fromkeys(named) if metric not in (*known, "seconds")]
+    # The value of a known name may be a dict, whose keys only a run can tell.
+    roots = {metric: {metric, metric.partition(".")[0]} for metric in named}
+    return [metric for metric, names in roots.items() if not names & {*known, "seconds"}]
 
 
 def check_columns(study: Study, model: Model[Any, Any], defaults: Collection[str]) -> None:
@@ -61,6 +69,8 @@ def _check_search(
             )
     for name, dimension in search.space.items():
         rules.distinct(name, dimension.extremes)
+        if rules.listed[name].takes_hook and ":" in str(dimension.extremes):
+            raise InputError(f"a search cannot choose among functions. Put {name} in [grid].")
         if rules.listed[name].kind is int and (dimension.uniform or dimension.log_uniform):
             raise InputError(f"{name} is a whole number: search it with integer = [LOW, HIGH].")
     cheaper = rules.all_canonical(search.early_stopping.fixed if search.early_stopping else {})
@@ -85,7 +95,7 @@ def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -
         for key, selector in claim.selectors.items()
     }
     for name in [*claim.mean_over, *filter(None, [claim.over])]:
-        if name not in (*rules.listed, "variant", "step"):
+        if name not in (*rules.listed, "variant", "step", "model", "data"):
             raise unknown_name("parameter", name, rules.listed)
     return claim.model_copy(update=changes)
 
@@ -95,6 +105,6 @@ def unplanned_values(plan: Plan) -> Iterator[str]:
     for claim in plan.study.claims:
         for selector in claim.selectors.values():
             for name in selector.keys() - {"variant", *claims.NOT_PARAMETERS}:
-                planned = {condition.values.get(name) for condition in plan.conditions}
+                planned = {condition.cells.get(name) for condition in plan.conditions}
                 if not planned & set(selector[name]):
                     yield f"the claim {claim.claim!r} needs runs at {name} {selector[name]}."

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from trainables.errors import unknown_name
+from trainables.values import flattened
 
 # Parameter values, and perhaps a `metric` and a curve's `step`. A list means each of its values.
 Selector = dict[str, Any]
@@ -50,6 +51,11 @@ class Claim(BaseModel):
     over: str | None = None
     at: FiniteFloat | None = None
     window: list[FiniteFloat] | None = Field(default=None, min_length=2, max_length=2)
+
+    @field_validator("where", "a", "b", "here", "there")
+    @classmethod
+    def _join_nested_keys(cls, selector: Selector | None) -> Selector | None:
+        return selector and flattened(selector)
 
     @property
     def selectors(self) -> dict[str, Selector]:

@@ -2,24 +2,43 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, Field, model_validator
 
 from replicate.planning.own_model import OwnModel
-from replicate.planning.plan import IdScheme, Plan, expand_conditions, first_id_scheme
+from replicate.planning.plan import Plan, expand_conditions
 from replicate.planning.registry import find_model
+from replicate.planning.source import Choice, IdScheme, Source, first_id_scheme, list_choices
 from replicate.planning.study import Study
 from trainables.contract import DataInfo, Evidence
 from trainables.own.signature import public_name
+from trainables.values import as_cell
 
 
 class Generation(BaseModel):
-    """Which records a study counted: those with these ids, and with these inputs."""
+    """Which records of a model a study counted: those with these ids, and with these inputs."""
 
     ids: IdScheme
-    parameters: list[str]  # that its model had
+    parameters: list[str]  # that the model had
     inputs: list[str]
+
+
+class SourceFacts(BaseModel):
+    """What a study's folder remembers of a source."""
+
+    data: DataInfo
+    own_model: OwnModel | None = None
+    model_version: int | None = None
+    implied: dict[str, Any] = {}  # with the version, the `IdScheme` of its runs
+
+    def rebuild(self, choice: Choice, study: Study) -> Source:
+        own = self.own_model
+        model = own.without_code(choice.within(study)) if own else find_model(choice.model)
+        ids = IdScheme(self.model_version or model.version, self.implied)
+        if not own or choice.hook:  # which may have gained parameters since
+            ids = replace(ids, implied=first_id_scheme(model).implied | self.implied)
+        return Source(choice, model, self.data, own, ids)
 
 
 class Header(BaseModel):
@@ -30,12 +49,11 @@ class Header(BaseModel):
     data: DataInfo
     source: str | None = None  # the name of a table from elsewhere, which no study here made
     by: list[str] = []  # the columns of that table whose values are always judged apart
-    own_model: OwnModel | None = None
-    model_version: int | None = None
-    implied: dict[str, Any] = {}  # with the version, the `IdScheme` of its runs
+    sources: list[SourceFacts] = []  # in the order of `list_choices`
     current_inputs: list[str] = []  # the input lists of the records that count
     outdated_inputs: list[str] = []  # and of those that no longer do
-    replacing: Generation | None = None  # while the runs that take its place are unfinished
+    # By lineage, while the runs that take their place are unfinished.
+    replacing: dict[str, Generation] = {}
     command: str = ""
     study_file: str = ""  # its text, for the report
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -50,54 +68,68 @@ class Header(BaseModel):
 
     @classmethod
     def of_plan(cls, plan: Plan, **facts: Any) -> "Header":
-        model, planned = plan.model, dict[str, dict[Any, None]]()
+        planned: dict[str, dict[Any, None]] = {}
         for condition in plan.conditions:
-            for name, value in condition.values.items():
-                planned.setdefault(name, {})[value] = None
-        caveats = [model.verdict_caveat, plan.study.caveat.rstrip(".")]
+            for name, value in condition.cells.items():
+                planned.setdefault(name, {})[as_cell(value)] = None
+        sources = plan.sources
+        caveats = [*(one.model.verdict_caveat for one in sources), plan.study.caveat.rstrip(".")]
+        evidence = [one.model.evidence(one.data) for one in sources]
         return cls(
             study=plan.study,
             data=plan.data,
-            own_model=plan.own_model,
-            model_version=plan.ids.version,
-            implied=plan.ids.implied,
+            sources=[
+                SourceFacts(
+                    data=one.data,
+                    own_model=one.own_model,
+                    model_version=one.ids.version,
+                    implied=one.ids.implied,
+                )
+                for one in sources
+            ],
             study_file=plan.study_file,
             parameters={name: list(values) for name, values in planned.items()},
             planned_runs=len(plan.runs),
-            evidence=model.evidence(plan.data),
-            verdict_caveat="; ".join(filter(None, caveats)),
-            departures=list(model.departures),
+            evidence=max(evidence, key=get_args(Evidence).index),  # the weakest
+            verdict_caveat="; ".join(filter(None, dict.fromkeys(caveats))),
+            departures=list(
+                dict.fromkeys(text for one in sources for text in one.model.departures)
+            ),
             **facts,
         )
 
-    def generation(self) -> Generation:
-        signature = self.own_model.signature if self.own_model else None
-        names = map(public_name, signature.arguments) if signature else self.parameters
-        ids = IdScheme(self.model_version or 1, self.implied)
-        # Format 1 names no inputs, and its records have none.
-        return Generation(ids=ids, parameters=list(names), inputs=self.current_inputs or [""])
+    def choices(self) -> list[tuple[Choice, SourceFacts]]:
+        return list(zip(list_choices(self.study), self.sources, strict=False))
+
+    def generations(self) -> dict[str, Generation]:
+        """By each model's lineage."""
+        found = {}
+        for choice, facts in self.choices():
+            signature = facts.own_model.signature if facts.own_model else None
+            names = map(public_name, signature.arguments) if signature else self.parameters
+            found[choice.lineage] = Generation(
+                ids=IdScheme(facts.model_version or 1, facts.implied),
+                parameters=list(names),
+                inputs=self.current_inputs or [""],  # format 1 names none, as its records do
+            )
+        return found
 
     def plan(self) -> Plan:
         """Rebuild the plan, far enough to name and tabulate its stored runs."""
-        study, own_model = self.study, self.own_model
-        model = own_model.without_code(study) if own_model else find_model(study.model)
-        ids = IdScheme(self.model_version or model.version, self.implied)
-        if not own_model:  # which may have gained parameters since
-            ids = replace(ids, implied=first_id_scheme(model).implied | self.implied)
-        conditions = expand_conditions(study, model)
-        return Plan(study, model, self.data, conditions, own_model, self.study_file, ids)
+        sources = [facts.rebuild(choice, self.study) for choice, facts in self.choices()]
+        return Plan(self.study, sources, expand_conditions(self.study, sources), self.study_file)
 
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, content: Any) -> Any:
-        """Tables of format 1 hold parts of the study, and no whole one."""
-        if not isinstance(content, dict) or "axes" not in content:
+        """Format 1 has one source. Its tables hold parts of the study, and no whole one."""
+        if not isinstance(content, dict) or "sources" in content:
             return content
+        if "axes" not in content:
+            return content | {"sources": [] if content.get("source") else [content]}
         parts = ("model", "description", "variants", "search", "claims")
         study = {part: content[part] for part in parts}
         study["grid"] = {axis: content["parameters"].get(axis, []) for axis in content["axes"]}
         study["curves"] = None if content["has_curves"] else []
-        return content | {
-            "study": study,
-            "data": {"hash": "", "kind": content["data_kind"], "path": None},
-        }
+        data = {"hash": "", "kind": content["data_kind"], "path": None}
+        return content | {"study": study, "data": data, "sources": [{"data": data}]}

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from replicate.planning.command_code import check_command, command_code
+from replicate.planning.registry import MODELS, find_model
 from replicate.planning.study import Study
-from trainables.contract import Model, Value
+from trainables.contract import Model
 from trainables.errors import InputError
 from trainables.own.code import Code, collect
 from trainables.own.code_copy import load_class
@@ -16,6 +18,9 @@ from trainables.own.function import FunctionModel
 from trainables.own.locations import OURS
 from trainables.own.probe import probe
 from trainables.own.signature import Signature
+from trainables.values import Value
+
+IN_MEMORY = "memory:"  # starts the name of a model that was given as a function object
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class OwnModel:
 
     def without_code(self, study: Study) -> Model[Any, Any]:
         """Return enough to name and tabulate stored runs. Only a class needs its files for that."""
+        if shipped := _with_hook(self.name, self.version):
+            return shipped
         if not self.signature:
             return load_own_model(study, Path(self.study_folder))[0]
         kind = _Format1Function if self.rounds_whole_floats else FunctionModel
@@ -52,10 +59,39 @@ class _Format1Function(FunctionModel):
 
 
 def load_own_model(
-    study: Study, study_folder: Path, parameters: Collection[str] | None = None
+    study: Study,
+    study_folder: Path,
+    parameters: Collection[str] | None = None,
+    function: Callable[..., Any] | None = None,
+    hook: str | None = None,
 ) -> tuple[Model[Any, Any], OwnModel, Code]:
     """Load today's code. `parameters` are the names for a function that takes any."""
-    location, _, attribute = study.model.rpartition(":")
+    names = study.named_parameters() if parameters is None else parameters
+    folder = study_folder.resolve()
+    source: Code | Callable[[], Code]
+    if study.command is not None:
+        words = check_command(study, folder, names)
+        name = f"command: {' '.join(words)}"
+        source = command_code(words, study.metrics, folder, _included(study, folder))
+    elif function:
+        from replicate.planning.function_code import function_code, pickle_function
+
+        name = study.model
+        source = function_code(pickle_function(function), folder, _included(study, folder))
+    elif hook:
+        name, source = _file_model(hook, study, study_folder)
+        name = f"{study.model}+{name}"
+    else:
+        name, source = _file_model(study.model, study, study_folder)
+    model, signature, code = build_model(name, source, names)
+    home = str(study_folder.absolute())
+    return model, OwnModel(name, model.version, signature, home, rounds_whole_floats=False), code
+
+
+def _file_model(text: str, study: Study, study_folder: Path) -> tuple[str, Callable[[], Code]]:
+    if text.startswith(IN_MEMORY):
+        raise InputError(f"{text} is in no file. Pass the function to replicate.run again.")
+    location, _, attribute = text.rpartition(":")
     folder, module = study_folder.resolve(), location
     if location.endswith(".py"):
         path = study_folder / Path(location).expanduser()
@@ -65,23 +101,22 @@ def load_own_model(
         if "." in module or module in (*OURS, *sys.stdlib_module_names):
             raise InputError(f"Python cannot import {location} under that name. Rename the file.")
     if not location or not attribute.isidentifier():
-        raise InputError(f'model is "FILE.py:FUNCTION" or "MODULE:FUNCTION"; got {study.model!r}.')
+        raise InputError(f'model is "FILE.py:FUNCTION" or "MODULE:FUNCTION"; got {text!r}.')
 
-    name = f"{location}:{attribute}"
-    collect_code = partial(collect, folder, module, attribute, _included(study, folder))
-    names = study.named_parameters() if parameters is None else parameters
-    model, signature, code = build_model(name, collect_code, names)
-    home = str(study_folder.absolute())
-    return model, OwnModel(name, model.version, signature, home, rounds_whole_floats=False), code
+    included = _included(study, folder)
+    return f"{location}:{attribute}", partial(collect, folder, module, attribute, included)
 
 
 def build_model(
     name: str, source: Code | Callable[[], Code], parameters: Collection[str]
 ) -> tuple[Model[Any, Any], Signature | None, Code]:
-    code, signature = probe(name, source)
+    code, signature = probe(name, source, is_hook=name.partition("+")[0] in MODELS)
     version = int(code.digest[:15], 16)
+    if shipped := _with_hook(name, version):
+        return shipped, None, code
     if signature:
-        return FunctionModel(name, version, signature, parameters), signature, code
+        entry = f"{code.module}:{code.attribute}"
+        return FunctionModel(name, version, signature, parameters, entry), signature, code
     model = load_class(code)()
     # A version that it inherits from a shipped model says nothing about the user's code.
     users = [kind for kind in type(model).__mro__ if kind.__module__.partition(".")[0] not in OURS]
@@ -89,6 +124,15 @@ def build_model(
         model.version = version
     model.name = name
     return model, None, code
+
+
+def _with_hook(name: str, version: int) -> Model[Any, Any] | None:
+    """Return the shipped model for a name such as "nmf+mine.py:gate"."""
+    if (shipped := name.partition("+")[0]) not in MODELS:
+        return None
+    model = find_model(shipped)
+    model.name, model.version, model.prefers_gpu = name, version, False
+    return model
 
 
 def _included(study: Study, folder: Path) -> list[str]:
@@ -116,4 +160,9 @@ def _is_ours(path: Path, folder: Path, study: Study) -> bool:
         parent.name in ("__pycache__", "_store") or (parent / "study.json").exists()
         for parent in within
     )
-    return is_output or (path.suffix == ".toml" and study.model.encode() in path.read_bytes())
+    if is_output or path.suffix != ".toml":
+        return is_output
+    content = path.read_bytes()
+    if study.command:
+        return all(word.encode() in content for word in ["command", *study.command.split()[:2]])
+    return study.model.encode() in content

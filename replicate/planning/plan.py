@@ -3,22 +3,18 @@
 import hashlib
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations, compress, product
-from pathlib import Path
+from itertools import compress, product
 from typing import Any
 
-from replicate.planning.own_model import OwnModel
-from replicate.planning.study import Study
+from replicate.planning.source import IdScheme, Source, choice_of
+from replicate.planning.study import SOURCE_KEYS, Study
 from replicate.planning.values import ParameterRules
-from replicate.storage.input_lists import CODE
-from trainables.contract import DataInfo, Model, Run, Value, public_values
+from trainables.contract import DataInfo, Run, public_values
 from trainables.errors import InputError
-from trainables.own.code import Code
-from trainables.own.fingerprints import SHIPPED_MODEL
-from trainables.released import RELEASES
+from trainables.values import Value, as_cell, frozen
 
 MAX_RUNS = 1_000_000
 
@@ -30,45 +26,52 @@ class Condition:
     parameters: Any
     variant: str = ""
     wants_curve: bool = False
+    source: int = 0  # its position in the plan
+    labels: Mapping[str, str] = field(default_factory=dict)  # its model and data, where they vary
 
     @cached_property
     def values(self) -> dict[str, Value]:
         return public_values(self.parameters)
 
-    def changed(self, model: Model[Any, Any], values: Mapping[str, Value]) -> "Condition":
-        return replace(self, parameters=model.make_parameters({**self.values, **values}))
+    @property
+    def cells(self) -> dict[str, Value]:
+        """What sets it apart in a table."""
+        return {**self.labels, **self.values}
 
-
-@dataclass(frozen=True)
-class IdScheme:
-    """What a run's id takes from its model."""
-
-    version: int
-    # Parameters that the first runs under this version lacked. At these values they are left out.
-    implied: dict[str, Value] = field(default_factory=dict)
+    def changed(self, source: Source, values: Mapping[str, Any]) -> "Condition":
+        """Change those of these parameters that its model has."""
+        known = {name: value for name, value in values.items() if name in source.rules.listed}
+        changed = {**self.values, **source.rules.all_canonical(known)}
+        return replace(self, parameters=source.model.make_parameters(changed))
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A study with its model and data found, and its grid expanded into conditions."""
+    """A study with its models and data found, and its grid expanded into conditions."""
 
     study: Study
-    model: Model[Any, Any]
-    data: DataInfo
+    sources: list[Source]
     conditions: list[Condition]
-    own_model: OwnModel | None
     study_file: str  # its text
-    ids: IdScheme
 
-    # The rest is needed only to compute runs, and a plan read from a study's folder lacks it.
+    # These two are needed only to compute runs, and a plan read from a study's folder lacks them.
     wants_weights: bool = False
-    code: Code | None = None
-    data_set: Any = None
-    data_file: Path | None = None
-    sizes: Sequence[str] = ()  # what the runs will use of the data, in words
+    sizes: Sequence[str] = ()  # each data set, and what the runs will use of it, in words
 
     # The seeds of conditions that an open claim has asked more for, by their position.
     more_seeds: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def model_names(self) -> str:
+        return _joined(source.model.name for source in self.sources)
+
+    @property
+    def data(self) -> DataInfo:
+        """The data set, or what can be said of several."""
+        if len(infos := list(dict.fromkeys(source.data for source in self.sources))) == 1:
+            return infos[0]
+        hashes, kinds = _joined(one.hash for one in infos), _joined(one.kind for one in infos)
+        return DataInfo(hashes, kinds, _joined(one.name for one in infos))
 
     @cached_property
     def entries(self) -> list[tuple[Run[Any], Condition]]:
@@ -89,72 +92,51 @@ class Plan:
 
     def make_runs(self, conditions: Sequence[Condition], seeds: Iterable[int]) -> list[Run[Any]]:
         """Make the runs seed by seed, so that a partial study has every condition."""
+        pairs = [(condition, self.sources[condition.source]) for condition in conditions]
         return [
             Run(
-                run_id(self.model.name, self.ids, condition.values, self.data.hash, seed),
+                run_id(source.model.name, source.ids, condition.values, source.data.hash, seed),
                 condition.parameters,
                 seed,
                 condition.wants_curve,
-                self.wants_weights,
+                self.wants_weights and source.model.has_weights,
                 self.study.keep,
+                condition.source,
             )
             for seed in seeds
-            for condition in conditions
+            for condition, source in pairs
         ]
-
-    @property
-    def code_fingerprints(self) -> dict[str, str]:
-        return code_fingerprints(self.model, self.code)
-
-    def with_ids_of(self, ids: IdScheme, parameters: Collection[str]) -> "Plan":
-        """Return the plan under the ids of an earlier version, which had these parameters."""
-        implied = _defaults_beside(parameters, self.model) | ids.implied
-        return replace(self, ids=IdScheme(ids.version, implied))
 
     def label(self, run: Run[Any]) -> str:
-        values, study = public_values(run.parameters), self.study
-        shown = [
-            key for key in study.named_parameters() if key in values and key not in study.fixed
-        ]
-        return " ".join([*(f"{key}={values[key]}" for key in shown), f"seed={run.seed}"])
+        study = self.study
+        values = {**_labels(study, self.sources[run.source]), **public_values(run.parameters)}
+        names = [*SOURCE_KEYS, *study.named_parameters()]
+        shown = [key for key in names if key in values and key not in study.fixed]
+        return " ".join([*(f"{key}={as_cell(values[key])}" for key in shown), f"seed={run.seed}"])
 
 
-def first_id_scheme(model: Model[Any, Any]) -> IdScheme:
-    """Return the ids that a model's runs get in a store that has none of them."""
-    if model.name not in RELEASES:
-        return IdScheme(model.version)
-    return IdScheme(
-        model.version, _defaults_beside(RELEASES[model.name].first_parameters.split(), model)
-    )
+def _joined(texts: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(texts))
 
 
-def _defaults_beside(names: Collection[str], model: Model[Any, Any]) -> dict[str, Value]:
-    others = {name: item for name, item in model.list_parameters().items() if name not in names}
-    return {name: item.default for name, item in others.items() if isinstance(item.default, Value)}
-
-
-def code_fingerprints(model: Model[Any, Any], code: Code | None) -> dict[str, str]:
-    if code is None:
-        return {f"{SHIPPED_MODEL}:{model.name}": str(model.version)}
-    return {f"{CODE}:{name}": value for name, value in code.hashes.items()}
-
-
-def identifying(values: Mapping[str, Value], ids: IdScheme) -> Mapping[str, Value]:
-    if not ids.implied:
-        return values
-    return {name: value for name, value in values.items() if ids.implied.get(name) != value}
+def _labels(study: Study, source: Source) -> dict[str, str]:
+    choice, labels = source.choice, {}
+    if study.varies("model", "command"):
+        labels["model"] = choice.model or choice.command or ""
+    if study.varies("data") and choice.data and source.data.path:
+        labels["data"] = choice.data
+    return labels
 
 
 def run_id(
     model: str, ids: IdScheme, values: Mapping[str, Value], data_hash: str, seed: int
 ) -> str:
-    identity = [model, ids.version, identifying(values, ids), data_hash, seed]
+    identity = [model, ids.version, ids.identifying(values), data_hash, seed]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def canonical_study(study: Study, model: Model[Any, Any]) -> Study:
+def canonical_study(study: Study, rules: ParameterRules) -> Study:
     """Return the study with every value checked and spelt one way, and within the limit of runs."""
-    rules = ParameterRules(model)
     curves = study.curves and [
         {name: rules.distinct(name, values) for name, values in selector.items()}
         for selector in study.curves
@@ -175,7 +157,7 @@ def canonical_study(study: Study, model: Model[Any, Any]) -> Study:
 
 
 def count_runs(study: Study) -> int:
-    """Count the runs; with a search or `max_seeds`, the most that it can take."""
+    """Count the runs; with a search, `max_seeds` or several models, the most that it can take."""
     per_condition = study.looks[-1]
     if search := study.search:
         first_look = search.early_stopping.seeds if search.early_stopping else 0
@@ -184,35 +166,37 @@ def count_runs(study: Study) -> int:
     return per_condition * math.prod(map(len, study.grid.values())) * (len(study.variants) or 1)
 
 
-def expand_conditions(study: Study, model: Model[Any, Any]) -> list[Condition]:
+def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition]:
     """Cross a canonical study's variants and grid. A searched parameter gets a placeholder."""
-    rules = ParameterRules(model)
     space = study.search.space if study.search else {}
-    examples = rules.all_canonical(
-        {name: dimension.extremes[0] for name, dimension in space.items()}
-    )
-    variants = study.variants or {"": {}}
+    examples = {name: dimension.extremes[0] for name, dimension in space.items()}
+    positions = {source.choice: position for position, source in enumerate(sources)}
+    labels = [_labels(study, source) for source in sources]
     selectors = [{}] if study.curves is None else study.curves
-    conditions: list[Condition] = []
-    for variant, changes in variants.items():
-        for point in product(*study.grid.values()):
-            given = study.fixed | examples | changes | dict(zip(study.grid, point, strict=True))
+    is_canonical = not (examples or study.varies("model", "command"))
+    conditions: dict[Any, Condition] = {}
+    for variant, changes in (study.variants or {"": {}}).items():
+        for values in product(*study.grid.values()):
+            point = dict(zip(study.grid, values, strict=True))
+            position = positions[choice_of(study, variant, point)]
+            model, rules = sources[position].model, sources[position].rules
+            given = {
+                name: value if is_canonical else rules.canonical(name, value)
+                for name, value in (study.fixed | examples | changes | point).items()
+                if name not in SOURCE_KEYS and (name in rules.listed or name in changes)
+            }
             rules.check_complete(given)
-            parameters = model.make_parameters(given)
-            values = public_values(parameters)
+            condition = Condition(
+                model.make_parameters(given), variant, False, position, labels[position]
+            )
+            cells = condition.cells
             wants_curve = any(
-                all(values.get(name) in allowed for name, allowed in selector.items())
+                all(cells.get(name) in frozen(allowed) for name, allowed in selector.items())
                 for selector in selectors
             )
-            conditions.append(Condition(parameters, variant, wants_curve))
-    _check_variants(conditions[:: len(conditions) // len(variants)], rules)
-    return conditions
-
-
-def _check_variants(one_of_each: Sequence[Condition], rules: ParameterRules) -> None:
-    for first, second in combinations(one_of_each, 2):
-        if first.values == second.values:
-            raise InputError(f"the variants {first.variant} and {second.variant} are one setting.")
-        for name in first.values.keys() & second.values:
-            if first.values[name] != second.values[name]:
-                rules.distinct(name, [first.values[name], second.values[name]])
+            # An axis that the model lacks gives the same condition again.
+            identity = model.name, model.version, tuple(cells.items())
+            first = conditions.setdefault(identity, replace(condition, wants_curve=wants_curve))
+            if first.variant != variant:
+                raise InputError(f"the variants {first.variant} and {variant} are one setting.")
+    return list(conditions.values())

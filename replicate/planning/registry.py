@@ -25,6 +25,7 @@ class Entry:
     model: str  # "module:class"
     analysis: str | None = None  # a script in analysis/; None for the default figures
     prepare: Mapping[str, str] = field(default_factory=dict)  # `replicate prepare NAME`
+    hook: str = ""  # the parameter that may name a user's function
 
 
 MODELS = {
@@ -35,11 +36,13 @@ MODELS = {
             "speech": "trainables.nmf.data.commands:speech",
             "synthetic-speech": "trainables.nmf.data.commands:synthetic_speech",
         },
+        hook="gate",
     ),
     "curiosity": Entry(
         "trainables.curiosity.model:CuriosityModel",
         "gelderloos2020",
         {"scenes": "trainables.curiosity.data.commands:scenes"},
+        hook="selection",
     ),
 }
 

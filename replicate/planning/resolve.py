@@ -1,66 +1,116 @@
 """From a study's name and the options to a plan, with every check that needs no Ray."""
 
 import logging
-from dataclasses import replace
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from replicate.options import RunOptions
 from replicate.planning.checks import check_columns, check_study, unplanned_values
-from replicate.planning.own_model import load_own_model
-from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_id_scheme
+from replicate.planning.own_model import IN_MEMORY, OwnModel, load_own_model
+from replicate.planning.plan import Condition, Plan, canonical_study, expand_conditions
 from replicate.planning.registry import find_model
-from replicate.planning.study import find_study, override, read_study
+from replicate.planning.source import Choice, Source, first_id_scheme, list_choices
+from replicate.planning.study import Study, find_study, override, read_study
+from replicate.planning.values import ParameterRules
 from replicate.storage.locations import place
 from replicate.storage.places import LocalPlace
 from trainables.contract import DataInfo, Model
 from trainables.errors import InputError
 from trainables.files import read_text
+from trainables.own.code import Code
+from trainables.own.code_copy import is_users_class
+from trainables.own.locations import is_within
 
 log = logging.getLogger(__name__)
 
 
-def make_plan(name_or_path: str, options: RunOptions) -> Plan:
+@dataclass(frozen=True)
+class InlineStudy:
+    """A study that is given in Python: a function, and the keys that a study file would have."""
+
+    function: Callable[..., Any]
+    keys: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        inner = getattr(self.function, "func", self.function)  # within a partial
+        return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>_") or "function"
+
+
+def make_plan(source: str | InlineStudy, options: RunOptions) -> Plan:
     """Read a study, find its model and data, and expand its grid."""
-    path = find_study(name_or_path)
-    study = override(read_study(path), options)
-    if ":" in study.model:
-        model, own_model, code = load_own_model(study, path.parent)
+    if isinstance(source, InlineStudy):
+        path, function, text = Path(source.name), source.function, ""
+        study = read_study(path, {**source.keys, "model": IN_MEMORY + source.name})
     else:
-        model, own_model, code = find_model(study.model), None, None
-    study = check_study(canonical_study(study, model), model)
-    conditions = expand_conditions(study, model)
-    check_columns(study, model, conditions[0].values)
-    if options.keep_models and not model.has_weights:
-        raise InputError(f"--keep-models does not apply: {model.name} hands back no weights.")
+        path, function = find_study(source), None
+        study, text = read_study(path), read_text(path)
+    study = override(study, options)
+    sources = _find_sources(study, path.parent, options, function)
+    models = list({id(source.model): source.model for source in sources}.values())
+    study = check_study(canonical_study(study, ParameterRules(*models)), models)
+    conditions = expand_conditions(study, sources)
+    for position, condition in {one.source: one for one in conditions}.items():
+        check_columns(study, sources[position].model, condition.values)
 
-    location = options.data
-    if location is None and study.data is not None:
-        named = place(study.data)
-        location = str(path.parent / named.path if isinstance(named, LocalPlace) else named)
-    data_set, info, data_file = load_data(model, location)
-    if own_model and study.data_kind and options.data is None:
-        info = replace(info, kind=study.data_kind)
-    sizes = [model.describe(condition.parameters, data_set) for condition in conditions]
-
-    plan = Plan(
-        study,
-        model,
-        info,
-        conditions,
-        own_model,
-        read_text(path),
-        first_id_scheme(model),
-        wants_weights=options.keep_models,
-        code=code,
-        data_set=data_set,
-        data_file=data_file,
-        sizes=list(dict.fromkeys(sizes)),
-    )
+    plan = Plan(study, sources, conditions, text, options.keep_models, _sizes(sources, conditions))
+    if options.keep_models and not any(model.has_weights for model in models):
+        raise InputError(f"--keep-models does not apply: {plan.model_names} hands back no weights.")
+    if options.cpus_per_trial > 1 and not any(source.code for source in sources):
+        raise InputError(f"--cpus-per-trial does not apply: {plan.model_names} uses one core.")
     if not options.axes:  # which leaves values out on purpose
         for slip in unplanned_values(plan):
             log.warning(slip)
     return plan
+
+
+def _find_sources(
+    study: Study, folder: Path, options: RunOptions, function: Callable[..., Any] | None
+) -> list[Source]:
+    """Load each model once, and each data set once per model."""
+
+    @cache
+    def load(choice: Choice) -> tuple[Model[Any, Any], OwnModel | None, Code | None]:
+        if not (":" in choice.model or choice.command or choice.hook):
+            return find_model(choice.model), None, None
+        given = function if choice.model.startswith(IN_MEMORY) else None
+        return load_own_model(choice.within(study), folder, function=given, hook=choice.hook)
+
+    sources = []
+    for choice in list_choices(study):
+        model, own_model, code = load(choice._replace(data=None))
+        location = options.data
+        if location is None and choice.data is not None:
+            named = place(choice.data)
+            location = str(folder / named.path if isinstance(named, LocalPlace) else named)
+        signature = own_model and own_model.signature
+        if study.varies("model", "command") and signature and signature.data == "none":
+            location = None
+        store, data = (str(place(one).absolute()) for one in (options.store, location or "."))
+        if signature and location and is_within(os.path.normpath(store), os.path.normpath(data)):
+            raise InputError(f"the data {location} holds the store. Move one of them.")
+        data_set, info, file = load_data(model, location)
+        if own_model and not choice.hook and study.data_kind and options.data is None:
+            info = replace(info, kind=study.data_kind)
+        ids = first_id_scheme(model)
+        sources.append(Source(choice, model, info, own_model, ids, code, data_set, file))
+    if len(classes := {one.model.name for one in sources if is_users_class(one.model)}) > 1:
+        raise InputError(f"a study takes one `Model` class, and has {' and '.join(classes)}.")
+    return sources
+
+
+def _sizes(sources: Sequence[Source], conditions: Sequence[Condition]) -> list[str]:
+    """Describe the data. A model refuses here what it cannot run on."""
+    lines: dict[str, None] = {}
+    for condition in conditions:
+        source = sources[condition.source]
+        size = source.model.describe(condition.parameters, source.data_set)
+        lines[f"{source.data.kind} ({source.data.name}); {size}".removesuffix("; ")] = None
+    return list(lines)
 
 
 def load_data(model: Model[Any, Any], location: str | None) -> tuple[Any, DataInfo, Path | None]:

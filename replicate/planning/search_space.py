@@ -1,8 +1,11 @@
 """The [search] table of a study file."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
+
+from trainables.values import flattened
 
 STRICT = ConfigDict(extra="forbid", frozen=True, strict=True)
 Range = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
@@ -44,6 +47,8 @@ class EarlyStopping(BaseModel):
     seeds: int = Field(default=1, ge=1)
     fixed: dict[str, Any] = {}  # such as fewer epochs
 
+    _join_nested_keys = field_validator("fixed")(lambda table: flattened(table))
+
 
 class Search(BaseModel):
     """What a search looks for, where, and with what budget."""
@@ -60,6 +65,14 @@ class Search(BaseModel):
     early_stopping: EarlyStopping | None = None
     per_condition: bool = False
     replicate: bool = True
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _join_nested_keys(cls, space: Any) -> Any:
+        def is_dimension(table: Mapping[str, Any]) -> bool:
+            return not any(isinstance(value, dict) for value in table.values())
+
+        return flattened(space, is_dimension) if isinstance(space, dict) else space
 
     @property
     def metrics(self) -> list[str]:

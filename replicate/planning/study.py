@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from replicate.options import RunOptions
 from replicate.planning.claims import Claim
 from replicate.planning.search_space import Dimension, EarlyStopping, Search
 from trainables.errors import InputError, unknown_name
 from trainables.files import read_text
+from trainables.values import flattened
 
 # Not imported, as the user's folder may have a search_spaces of its own.
 SHIPPED = Path(__file__).parents[2] / "search_spaces"
+SOURCE_KEYS = ("model", "command", "data")  # no parameters, though a variant may set them
 
 
 class Study(BaseModel):
@@ -23,7 +25,9 @@ class Study(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
-    model: str
+    model: str = ""
+    command: str | None = None  # in place of a model
+    metrics: dict[str, str] = {}  # patterns that find them in the command's output
     description: str = ""
     data: str | None = None
     data_kind: str | None = None  # what results call an own model's data, unless --data replaces it
@@ -42,6 +46,16 @@ class Study(BaseModel):
     claims_from: str | None = None
     claims: list[Claim] = []
 
+    @field_validator("fixed", "grid", "metrics", mode="before")
+    @classmethod
+    def _join_nested_keys(cls, table: Any) -> Any:
+        return flattened(table) if isinstance(table, dict) else table
+
+    @field_validator("variants")
+    @classmethod
+    def _join_nested_keys_of_each(cls, variants: dict[str, Any]) -> dict[str, Any]:
+        return {name: flattened(variant) for name, variant in variants.items()}
+
     @property
     def searched(self) -> list[str]:
         return list(self.search.space) if self.search else []
@@ -56,11 +70,25 @@ class Study(BaseModel):
 
     def named_parameters(self) -> list[str]:
         in_variants = [name for variant in self.variants.values() for name in variant]
-        return list(dict.fromkeys([*self.fixed, *self.grid, *in_variants, *self.searched]))
+        names = dict.fromkeys([*self.fixed, *self.grid, *in_variants, *self.searched])
+        return [name for name in names if name not in SOURCE_KEYS]
+
+    def varies(self, *keys: str) -> bool:
+        """Whether the grid or a variant sets any of these."""
+        return any(key in table for table in (self.grid, *self.variants.values()) for key in keys)
+
+    @property
+    def only_model(self) -> str:
+        """The model, unless there may be several."""
+        return "" if self.varies("model", "command") else self.model
 
 
 def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+
+
+def scripts_of(shipped: Path) -> list[Path]:
+    return sorted(shipped.parent.glob(f"{shipped.stem}*.py"))
 
 
 def find_study(name_or_path: str, folder: Path = Path()) -> Path:
@@ -79,9 +107,7 @@ def find_study(name_or_path: str, folder: Path = Path()) -> Path:
 
 def _refuse_namesake(shipped: Path, local: Path) -> None:
     """Refuse a shipped study's name beside a file of that name, unless the two are the same."""
-    pairs = [
-        (shipped.with_suffix(suffix), local.with_suffix(suffix)) for suffix in (".toml", ".py")
-    ]
+    pairs = [(path, local.with_name(path.name)) for path in (shipped, *scripts_of(shipped))]
     present = [(ours, theirs) for ours, theirs in pairs if ours.is_file() and theirs.is_file()]
     if local.is_file() and any(read_text(ours) != read_text(theirs) for ours, theirs in present):
         raise InputError(
@@ -90,8 +116,18 @@ def _refuse_namesake(shipped: Path, local: Path) -> None:
         )
 
 
-def read_study(path: Path) -> Study:
-    study = _with_borrowed_claims(_validate(_read(path), str(path)), path)
+def read_study(path: Path, content: Mapping[str, Any] | None = None) -> Study:
+    """Read a study file, or take `content` as if it stood in one."""
+    study = _validate(_read(path) if content is None else content, str(path))
+    study = _with_borrowed_claims(study, path)
+    for variant in study.variants.values() or [{}]:
+        own = [key for key in ("model", "command") if key in variant or key in study.grid]
+        if len(own or list(filter(None, [study.model, study.command]))) != 1:
+            raise InputError(
+                f"{path}: a study, or each variant, needs either a model or a command."
+            )
+    if study.metrics and not (study.command or study.varies("command")):
+        raise InputError(f"{path}: [metrics] reads a command's output, and there is no command.")
     if study.max_seeds and (study.max_seeds < study.seeds or not study.claims):
         raise InputError(f"{path}: max_seeds must be at least seeds, and needs claims to settle.")
     return study
@@ -104,13 +140,13 @@ def read_claims(source: Path | Mapping[str, Any]) -> tuple[Study, list[str]]:
     origin, by = str(source) if is_file else "the claims", content.pop("by", [])
     if not (isinstance(by, list) and all(isinstance(name, str) for name in by)):
         raise InputError(f'{origin}: by takes a list of columns, such as ["dataset"].')
-    study = _validate({"model": ""} | content, origin)
+    study = _validate(content, origin)
     if isinstance(source, Path):
         study = _with_borrowed_claims(study, source)
     if not study.claims:
         raise InputError(f"{origin} has no [[claims]].")
-    if content.get("model"):  # the rest of a study file describes runs of its own
-        return Study(model=study.model, claims=study.claims), by
+    if study.model or study.command:  # the rest of a study file describes runs of its own
+        return Study(model=study.only_model, claims=study.claims), by
     return Study(
         model="", claims=study.claims, description=study.description, caveat=study.caveat
     ), by
@@ -124,7 +160,7 @@ def _with_borrowed_claims(study: Study, path: Path) -> Study:
     file = original or find_study(study.claims_from, path.parent)
     content = _read(file)
     content.pop("by", None)
-    source = _validate({"model": ""} | content, str(file))
+    source = _validate(content, str(file))
     if not source.claims:
         raise InputError(f"{path}: claims_from: {study.claims_from} has no [[claims]] of its own.")
     return study.model_copy(update={"claims": [*source.claims, *study.claims]})
@@ -133,6 +169,8 @@ def _with_borrowed_claims(study: Study, path: Path) -> Study:
 def override(study: Study, options: RunOptions) -> Study:
     """Apply --seeds, --set and --timeout."""
     values = options.axes
+    if options.data and ("data" in values or study.varies("data")):
+        raise InputError("--data cannot replace several data sets. Use --set data=PATH.")
     changes = {
         "fixed": {key: value for key, value in study.fixed.items() if key not in values},
         "grid": study.grid | dict(values),
@@ -167,6 +205,14 @@ def _validate(content: Mapping[str, Any], origin: str) -> Study:
     ):
         if shared:
             raise InputError(f"{origin}: {min(shared)} is in both {first} and {second}.")
+    for key in SOURCE_KEYS:
+        if key in (*study.fixed, *study.searched):
+            raise InputError(f"{origin}: {key} belongs above the first [table], or in a variant.")
+        values = [*study.grid.get(key, ()), *(one.get(key, "") for one in study.variants.values())]
+        if not all(isinstance(value, str) for value in values):
+            raise InputError(f"{origin}: {key} takes text.")
+    if "command" in study.grid:
+        raise InputError(f"{origin}: give each command a variant, which names it in the results.")
     for name in study.variants:
         if not re.fullmatch(r"[\w .=+-]{1,60}", name):
             raise InputError(

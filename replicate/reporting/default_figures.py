@@ -90,7 +90,7 @@ def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: 
     axes, x = figure.subplots(), by[0] if by else "all runs"
     groups: list[Any] = list(summary.groupby("series")) if by[1:] else [("", summary)]
     points = results.planned.get(x, [""])
-    is_numeric = not isinstance(points[0], str | bool)
+    is_numeric = not any(isinstance(point, str | bool) for point in points)
     for position, ((value, series), colour) in enumerate(
         zip(groups, plotting.series_colours(len(groups)), strict=True)
     ):

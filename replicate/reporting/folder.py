@@ -16,12 +16,14 @@ from replicate.storage.places import Place
 from replicate.storage.record import record_key
 from replicate.storage.store import Store
 from replicate.study_ledger import Slow
+from replicate.underway import Glimpse
 from replicate.verdicts.results import TABLES, Results
 from trainables.errors import InputError, unknown_name
 from trainables.parquet import read_header
 
 HEADER = "study.json"
 SLOW_RUNS = ".slow.json"
+UNDERWAY = ".underway.json"
 SUMMARY = ".summary.json"  # lets a finished study answer without drawing anything
 MANIFEST = ".outputs.json"  # lists the figures and other outputs, to tell them from the user's
 
@@ -128,6 +130,20 @@ class StudyFolder:
 
     def write_slow_runs(self, slow: Mapping[str, Slow]) -> None:
         (self.place / SLOW_RUNS).write(json.dumps(slow).encode())
+
+    def runs_underway(self) -> dict[str, Glimpse]:
+        """Return what the command that is running this study last heard, if there is one."""
+        with suppress(ValueError, TypeError):
+            found = json.loads((self.place / UNDERWAY).read() or b"{}")
+            if found and self.is_running():
+                return {run_id: Glimpse(**glimpse) for run_id, glimpse in found.items()}
+        return {}
+
+    def write_runs_underway(self, glimpses: Mapping[str, Glimpse]) -> None:
+        if glimpses:
+            (self.place / UNDERWAY).write(json.dumps(glimpses, default=vars).encode())
+        else:
+            (self.place / UNDERWAY).delete()
 
     def write_tables(self, tables: Files) -> None:
         (self.place / SUMMARY).delete()

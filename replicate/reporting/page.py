@@ -26,6 +26,7 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
     runs = pd.concat(
         [table for table in (results.search_runs, results.runs) if len(table)] or [results.runs]
     )
+    runs = runs.drop_duplicates("run_id")
     problems = runs[runs["status"] != "ok"]
     by_setting: dict[str, list[Verdict]] = {}
     for verdict in verdicts[:MAX_VERDICTS]:
@@ -40,7 +41,8 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.get_template("report.html").render(
         header=results.header,
-        n_stored=int((runs["status"] != "failed").sum()),
+        models=", ".join(runs["model"].unique()) if "model" in runs else "",
+        n_stored=runs["run_id"][runs["status"] != "failed"].nunique(),
         n_missing=results.missing,
         caveats=results.caveats[:1],
         verdicts=verdicts,
@@ -81,13 +83,15 @@ def _provenance(runs: pd.DataFrame, results: Results) -> dict[str, str]:
         return {"Table": f"{source}, hash {digest}" if digest else source, **written}
     if runs.empty:
         return written
-    first, ended = runs.iloc[0], runs["finished_at"]
+    ended = runs["finished_at"]
+    models = runs["model"] + ", version " + runs["model_version"].astype(str)
+    data = runs["data_kind"] + " (" + runs["data_name"] + "), hash " + runs["data_hash"]
     libraries = [item for text in runs["versions"].unique() for item in json.loads(text).items()]
     parameters = results.header.parameters.items()
     return {
-        "Model": f"{first['model']}, version {first['model_version']}",
+        "Model": "; ".join(models.unique()),
         "Parameters": "; ".join(f"{name} {distinct(values)}" for name, values in parameters),
-        "Data": f"{first['data_kind']} ({first['data_name']}), hash {first['data_hash']}",
+        "Data": "; ".join(data.unique()),
         "Libraries": distinct(f"{name} {version}" for name, version in libraries),
         "Commit": distinct(runs["commit"]),
         "Devices": distinct(runs["device"]),

@@ -17,6 +17,7 @@ from replicate.verdicts.results import Results
 
 def analyse(results: Results) -> Outputs:
     """Judge the claims, and make every figure, table and page in memory."""
+    results = results.for_analysis()
     header, outputs = results.header, Outputs()
     verdicts = judge(results) if header.planned_runs else []
     verdict_display.add_tables(verdicts, outputs)
@@ -24,7 +25,7 @@ def analyse(results: Results) -> Outputs:
         verdict_figures.draw(verdicts, outputs)
         search_figures.analyse(results, outputs)
         if not results.runs.empty:
-            script = None if header.source else analysis_of(header.study.model)
+            script = None if header.source else analysis_of(header.study.only_model)
             (import_analysis(script) if script else default_figures).analyse(results, outputs)
             outputs.setting = ""
             comparisons.analyse(results, verdicts, outputs)

@@ -110,7 +110,7 @@ class Publisher:
             started_at=self.started_at,
             is_complete=ledger.is_complete(),
             current_inputs=sorted(current),
-            replacing=None if ledger.is_complete() else ledger.replacing,
+            replacing={} if ledger.is_complete() else ledger.replacing,
             outdated_inputs=sorted(outdated),
             **facts,
         )

@@ -42,7 +42,7 @@ def analyse(results: Results, outputs: Outputs) -> None:
     outputs.table("Search", rows, caption)
 
     contests = [str(name) for name in names if name not in header.study.searched]
-    groups = candidates.groupby(contests) if contests else [((), candidates)]
+    groups = candidates.groupby(contests, dropna=False) if contests else [((), candidates)]
     for position, (values, rivals) in enumerate(groups):
         label = ",".join(f"{name}={value}" for name, value in zip(contests, values, strict=True))
         has_scores = rivals[["first_look", "candidate_score"]].notna().any(axis=None)
@@ -57,7 +57,7 @@ def _draw(candidates: pd.DataFrame, space: dict[str, Dimension], title: str) -> 
     figure = Figure(figsize=(3.6 + 2.2 * len(names), 3.2), layout="constrained")
     panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, names, strict=True):
-        x = candidates[name].astype(str) if space[name].choice else candidates[name]
+        x = candidates[name].map(str) if space[name].choice else candidates[name]
         _draw_panel(axes, x, candidates)
         axes.set_xlabel(name)
         if space[name].log_uniform:

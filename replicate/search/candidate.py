@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from trainables.contract import Value
+from trainables.values import Value
 
 State = Literal["pending", "stopped", "diverged", "timed out", "complete"]
 

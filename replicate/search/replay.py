@@ -14,13 +14,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from replicate.planning.plan import Condition, Plan, identifying
+from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import Search
-from replicate.planning.values import ParameterRules
 from replicate.search.candidate import Candidate
 from replicate.storage.ledger import Ledger
 from trainables.contract import Run
-from trainables.errors import unknown_name
+from trainables.errors import InputError, unknown_name
 
 FIRST_SEED = 1_000_000  # a replication's seeds start at 0, and a study has no more runs than this
 _POINTS = TypeAdapter(list[dict[str, Any]])
@@ -45,7 +44,6 @@ class SearchReplay:
     def __init__(self, plan: Plan, settings: Search, ledger: Ledger) -> None:
         self.settings, self._ledger = settings, ledger
         self._plan = replace(plan, wants_weights=False)
-        self._rules = ParameterRules(plan.model)
         groups = (
             [[condition] for condition in plan.conditions]
             if settings.per_condition
@@ -140,6 +138,8 @@ class SearchReplay:
         for name in self.settings.metrics:
             if lacking := [metrics for metrics in measured if name not in metrics]:
                 raise unknown_name("final metric", name, lacking[0])
+            if any(isinstance(metrics[name], str) for metrics in measured):
+                raise InputError(f"the search's metric {name} is text, and must be a number.")
         return statistics.fmean(
             metrics[name] for metrics in measured for name in self.settings.metrics
         )
@@ -149,15 +149,16 @@ class SearchReplay:
         return bool(record and record.timeout and limit and limit <= record.timeout)
 
     def _with(self, condition: Condition, values: dict[str, Any]) -> Condition:
-        return condition.changed(self._plan.model, self._rules.all_canonical(values))
+        return condition.changed(self._plan.sources[condition.source], values)
 
     def _proposals(self, contest: Contest) -> list[dict[str, Any]]:
         """Return the next batch. It is stored, so that a new Optuna cannot undo a search."""
-        plan = self._plan
+        pairs = [(self._plan.sources[one.source], one) for one in contest.conditions]
+        names = dict.fromkeys((one.model.name, one.ids.version, one.data.hash) for one, _ in pairs)
         identity = [
-            [plan.model.name, plan.ids.version, plan.data.hash],
+            [part for name in names for part in name],
             self.settings.model_dump(exclude={"candidates", "replicate"}),
-            [identifying(condition.values, plan.ids) for condition in contest.conditions],
+            [source.ids.identifying(condition.values) for source, condition in pairs],
         ]
         key = f"searches/{_digest(identity)}/{len(contest.candidates)}"
         if contest.scores_can_change:

@@ -22,11 +22,11 @@ DIGITS = 3
 
 
 def propose(search: Search, earlier: Sequence[Candidate]) -> list[dict[str, Any]]:
-    space = {name: _distribution(dimension) for name, dimension in search.space.items()}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):  # about experimental options
+        with warnings.catch_warnings(action="ignore"):  # about experimental options, and lists
+            space = {name: _distribution(dimension) for name, dimension in search.space.items()}
             sampler = optuna.samplers.TPESampler(
                 seed=int(
                     np.random.SeedSequence([search.sampler_seed, len(earlier)]).generate_state(1)[0]

@@ -1,4 +1,4 @@
-"""What users have decided about stored records, with --recompute and --accept-changes.
+"""What users have decided about stored records, with --recompute, --accept-changes and `prune`.
 
 A record never changes. A decision is a file beside it, and so it outlives an interrupted command.
 """
@@ -7,6 +7,7 @@ import json
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,6 +25,7 @@ class Decisions:
         self.unsaved: dict[str, bytes] = {}
         self._set_aside: dict[str, str] = {}  # the latest such decision, by the record's key
         self._accepted: dict[str, list[Changes]] = defaultdict(list)
+        self._pruned: dict[str, list[str]] = {}  # the names of deleted files, by their folder's key
         for name, decision in store.documents("decisions").items():
             self._apply(name, decision)
 
@@ -37,6 +39,17 @@ class Decisions:
         for accepted in self._accepted.get(key, ()):
             changes = {name: now for name, now in changes.items() if accepted.get(name) != now}
         return changes
+
+    def without_pruned(self, record: Record) -> Record:
+        """Return a record whose files are deleted as one that never kept them."""
+        if record.run_folder not in self._pruned:
+            return record
+        unkept = [*json.loads(record.unkept or "[]"), *self._pruned[record.run_folder]]
+        return replace(record, run_folder=None, unkept=json.dumps(unkept))
+
+    def prune(self, names_by_folder: dict[str, list[str]]) -> None:
+        if names_by_folder:
+            self._decide({"pruned": names_by_folder})
 
     def set_aside(self, records: Iterable[Record]) -> None:
         if keys := [record.key for record in records]:
@@ -57,6 +70,7 @@ class Decisions:
 
     def _apply(self, name: str, decision: dict[str, Any]) -> None:
         self._set_aside |= dict.fromkeys(decision.get("set_aside", ()), name)
+        self._pruned |= decision.get("pruned", {})
         for group in decision.get("accepted", ()):
             for key in group["records"]:
                 self._accepted[key].append(group["changes"])

@@ -15,8 +15,9 @@ from trainables.contract import Run
 class Ledger:
     """Planned runs beside their records: what is stored, what is outdated, and what is left."""
 
-    def __init__(self, store: Store, check: Check, decisions: Decisions) -> None:
-        self.store, self.check, self.decisions = store, check, decisions
+    def __init__(self, store: Store, checks: Sequence[Check], decisions: Decisions) -> None:
+        """`checks` has one for each source of runs."""
+        self.store, self.checks, self.decisions = store, checks, decisions
         self.runs: dict[str, Run[Any]] = {}
         self.history: dict[str, list[Record]] = defaultdict(list)  # every record of each run
         self.records: dict[str, Record] = {}  # the one that counts
@@ -44,7 +45,7 @@ class Ledger:
         """Take in a record that this command has computed, whose inputs need no check yet."""
         self._computed_now.add(id(record))
         self.history[record.run_id].append(record)
-        self.check.add_outputs(json.loads(record.writes) if record.writes else ())
+        self._note_outputs(record)
         self._choose(record.run_id)
 
     def withdraw(self, record: Record, changes: Changes) -> None:
@@ -53,10 +54,10 @@ class Ledger:
         self.outdated[record.run_id] = self.records.pop(record.run_id), changes
 
     def changes(self, record: Record) -> Changes:
-        return self.decisions.open_changes(record, self.check.changes(record))
+        return self.decisions.open_changes(record, self._check(record).changes(record))
 
     def is_outdated(self, record: Record) -> bool:
-        return id(record) not in self._computed_now and bool(self.check.changes(record))
+        return id(record) not in self._computed_now and bool(self._check(record).changes(record))
 
     def all_records(self) -> list[Record]:
         return [record for history in self.history.values() for record in history]
@@ -92,16 +93,22 @@ class Ledger:
 
     def _has_same_inputs(self, first: Record, second: Record) -> bool:
         """Whether both hold for today's inputs, as far as this ledger's check can tell."""
-        looks_at_inputs = type(self.check) is not Check
-        return looks_at_inputs and not (self.check.changes(first) or self.check.changes(second))
+        check = self._check(first)
+        return type(check) is not Check and not (check.changes(first) or check.changes(second))
+
+    def _check(self, record: Record) -> Check:
+        return self.checks[self.runs[record.run_id].source]
+
+    def _note_outputs(self, record: Record) -> None:
+        for check in self.checks if record.writes else ():
+            check.add_outputs(json.loads(record.writes or ""))
 
     def _take(self, records: Iterable[Record]) -> None:
         touched = {}
-        for record in records:
+        for record in map(self.decisions.without_pruned, records):
             touched[record.run_id] = self.runs[record.run_id].wants_weights
             self.history[record.run_id].append(record)
-            if record.writes:
-                self.check.add_outputs(json.loads(record.writes))
+            self._note_outputs(record)
         if any(touched.values()):
             self.with_weights |= self.store.run_ids_in("weights")
         for run_id in touched:
@@ -121,9 +128,10 @@ class Ledger:
         if outdated and all(record.status == "failed" for record in valid):
             latest = max(outdated, key=lambda pair: (self._was_used(pair[0]), pair[0].finished_at))
             # Only what the study last used can be kept, or an older state could come back.
-            is_acceptable = self._was_used(latest[0]) or not self.check.current
+            check = self.checks[run.source]
+            is_acceptable = self._was_used(latest[0]) or not check.current
             has_just_failed = any(id(record) in self._computed_now for record in valid)
-            if self.check.accepts_changes and is_acceptable and not has_just_failed:
+            if check.accepts_changes and is_acceptable and not has_just_failed:
                 self.accepted[run_id] = latest
                 valid.append(latest[0])
             else:
@@ -142,7 +150,7 @@ class Ledger:
             self.records.pop(run_id, None)
 
     def _was_used(self, record: Record) -> bool:
-        return (record.inputs or "") in self.check.current
+        return (record.inputs or "") in self._check(record).current
 
 
 def _is_enough(record: Record, run: Run[Any]) -> bool:

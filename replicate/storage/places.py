@@ -36,6 +36,10 @@ class Place(ABC):
         """List a folder's sorted names, but for hidden ones. Those of folders end in a slash."""
 
     @abstractmethod
+    def sizes(self) -> dict[str, int]:
+        """Return the bytes of every file under a folder, hidden ones too, by its path within."""
+
+    @abstractmethod
     def local_file(self) -> Path:
         """Return a path from which this file can be read."""
 
@@ -85,6 +89,14 @@ class LocalPlace(Place):
         # Not `glob`, which takes a folder that cannot be read for an empty one.
         paths = [path for path in self.path.iterdir() if not path.name.startswith(".")]
         return sorted(f"{path.name}/" if path.is_dir() else path.name for path in paths)
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        for path in self.path.rglob("*"):
+            with suppress(FileNotFoundError):  # a running study has just replaced it
+                if path.is_file():
+                    sizes[path.relative_to(self.path).as_posix()] = path.stat().st_size
+        return sizes
 
     def local_file(self) -> Path:
         return self.path.absolute()

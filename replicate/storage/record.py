@@ -50,6 +50,7 @@ class Record:
     unkept: str | None = None  # the names of its files that `keep` left out
     writes: str | None = None  # a `Write` for each path outside its folder that it wrote to
     timeout: float | None = None  # the limit that stopped it
+    cpus: int = 1
 
     @property
     def key(self) -> str:
@@ -72,6 +73,7 @@ _TYPES = {
     "seconds": pa.float64(),
     "finished_at": pa.timestamp("us", "UTC"),
     "timeout": pa.float64(),
+    "cpus": pa.int64(),
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record.__annotations__])
 FORMAT_1_SCHEMA = pa.schema(list(SCHEMA)[: SCHEMA.get_field_index("inputs")])
@@ -121,11 +123,12 @@ class Origin:
             data_path=self.data.path,
             versions=outcome.versions,
             commit=self.commit,
-            device=outcome.device,
+            device=outcome.device + (f", {outcome.cpus} cores" if outcome.cpus > 1 else ""),
             host=outcome.host,
             finished_at=outcome.finished_at,
             unkept=json.dumps(outcome.unkept) if outcome.unkept else None,
             writes=json.dumps(outcome.writes) if outcome.writes else None,
             timeout=outcome.timeout,
+            cpus=outcome.cpus,
             **references,
         )

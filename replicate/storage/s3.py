@@ -59,6 +59,14 @@ class S3Place(Place):
     def entries(self) -> list[str]:
         return sorted(name for name in self._list() if not name.startswith("."))
 
+    def sizes(self) -> dict[str, int]:
+        with self._doing("list"):
+            paginator = client().get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self.bucket, Prefix=self._prefix)
+            items = [item for page in pages for item in page.get("Contents", ())]
+        files = (item for item in items if not item["Key"].endswith("/"))
+        return {item["Key"].removeprefix(self._prefix): item["Size"] for item in files}
+
     def local_file(self) -> Path:
         """Download the object, once for each version of it."""
         with self._doing("read"):

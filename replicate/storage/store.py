@@ -19,6 +19,7 @@ from trainables.errors import InputError
 from trainables.parquet import encode_table
 
 FORMAT_VERSION = 2
+DATA_PATHS = "data.json"  # in an export: where each data set lies, by its hash
 PARALLEL_READS = 16  # S3 answers slowly, but many at once
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ class Store:
         self.id = self._read_marker()  # follows the store when it moves; empty until it is created
         self._ids_in: dict[str, list[str]] = {}  # the files read so far
         self._documents: dict[str, Any] = {}
+        self._last_logs: dict[str, dict[str, str]] = {}
 
     def file(self, key: str) -> Place:
         return self.root / "_store" / key
@@ -82,11 +84,17 @@ class Store:
         if record.log is None:
             return ""
         try:
-            table = pq.read_table(pa.BufferReader(self.file(record.log).read() or b""))
-            logs: dict[str, str] = dict(zip(*table.to_pydict().values(), strict=True))
-            return logs[record.run_id]
+            if record.log not in self._last_logs:
+                table = pq.read_table(pa.BufferReader(self.file(record.log).read() or b""))
+                self._last_logs = {record.log: dict(zip(*table.to_pydict().values(), strict=True))}
+            return self._last_logs[record.log][record.run_id]
         except (KeyError, pa.ArrowException) as error:
             raise InputError(f"{self.file(record.log)} is missing or damaged.") from error
+
+    def exported_data(self, data_hash: str) -> str | None:
+        """Return the path of a data set that was exported along with this store."""
+        path = json.loads(self.file(DATA_PATHS).read() or b"{}").get(data_hash)
+        return str(self.root / path) if path else None
 
     def run_ids_in(self, folder: str) -> set[str]:
         """List the runs that have a file in "weights" or in "checkpoints"."""

@@ -82,6 +82,11 @@ def decide(parts: Sequence[Part], alpha: float) -> tuple[Ruling, Part, float, fl
 
 def _settings(claim: Claim, results: Results) -> Iterator[dict[str, Any]]:
     free = [name for name in results.varying if name == "metric" or name not in claim.named]
+    variants = results.header.study.variants.values()
+    if any(key in variant for key in claim.named & {"model", "data"} for variant in variants):
+        free = [
+            name for name in free if name != "variant"
+        ]  # which the claim selects by another name
     if results.header.source and (named := [name for name in results.varying if name not in free]):
         # In a table, each method may come with its own rate, say. That makes no setting.
         values = results.runs.groupby(named)[free].nunique().max()

@@ -16,6 +16,7 @@ import pandas as pd
 
 from replicate.planning.claims import Claim, Selector
 from replicate.verdicts import statistics
+from replicate.verdicts.results import NONE
 from replicate.verdicts.samples import NotTestableError, Sample, Samples
 from replicate.verdicts.statistics import ROUNDING, Finding, Mean
 
@@ -142,7 +143,7 @@ def _peaks(case: Case) -> Iterator[Part]:
     points = case.samples.planned_values(axis)
     if at not in points:
         raise NotTestableError(f"there are no runs at {axis} {at:g}")
-    outside = [point for point in points if not low <= point <= high]
+    outside = [point for point in points if not isinstance(point, str) and not low <= point <= high]
     if not outside:
         raise NotTestableError(f"there is no {axis} outside {low:g} to {high:g}")
     for point in outside:
@@ -179,7 +180,9 @@ def describe(selector: Selector) -> str:
     """Name what a selector picks, as in "adam lr 0.1" or "best step"."""
     words = []
     for name, value in selector.items():
-        if isinstance(value, str):
+        if value == NONE or str(value).startswith("["):
+            words.append(f"{name} {value}")
+        elif isinstance(value, str):
             words.append(f"{value} step" if name == "step" else value)
         else:
             words.append(

@@ -1,17 +1,20 @@
 """A study's tables: all that verdicts and figures are made from."""
 
+import html
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from trainables.contract import RESERVED
+from trainables.values import as_cell
 
 if TYPE_CHECKING:  # `import replicate` must stay quick
     import pandas as pd
 
     from replicate.planning.header import Header
 
+NONE = "None"
 TABLES = ("runs", "curves", "items", "verdicts", "candidates", "search_runs")
 
 
@@ -46,7 +49,9 @@ class Results:
         study = self.header.study
         implied = {name for variant in study.variants.values() for name in variant}
         implied.update(study.searched)
-        names = dict.fromkeys([*study.grid, *self.planned])
+        # Several models differ in their defaults too, which makes no axis.
+        others = ["variant"] if study.varies("model", "command") else self.planned
+        names = dict.fromkeys([*study.grid, *others])
         return [name for name in names if self.planned.get(name, [])[1:] and name not in implied]
 
     @property
@@ -73,10 +78,12 @@ class Results:
 
     def notes(self, counts_diverged: bool = True) -> list[str]:
         """List what must stand beside any result: the kind of data, runs left out, and caveats."""
-        first, source = self.runs.iloc[0], self.header.source
-        notes = [
-            f"From {source}." if source else f"Data: {first['data_kind']} ({first['data_name']})."
-        ]
+        if source := self.header.source:
+            notes = [f"From {source}."]
+        else:
+            names = self.runs.groupby("data_kind", sort=False)["data_name"].unique()
+            kinds = (f"{kind} ({', '.join(found)})" for kind, found in names.items())
+            notes = [f"Data: {'; '.join(kinds)}."]
         if self.label:
             notes.append(f"With {self.label}.")
         if self.missing:
@@ -98,4 +105,51 @@ class Results:
         """The final metrics that any finished run has."""
         ours = ("run_id", "seed", "status") if self.header.source else RESERVED
         names = [str(name) for name in self.runs if name not in ours and name not in self.planned]
-        return [name for name in names if self.finished[name].notna().any()]
+        numeric = [name for name in names if self.runs[name].dtype.kind in "biuf"]
+        return [name for name in numeric if self.finished[name].notna().any()]
+
+    def for_analysis(self) -> "Results":
+        """Give every run a value on every axis, as pandas can neither select nor group by null."""
+        results, planned = self, self.header.parameters
+        for axis in self.header.study.grid if self.header.study.varies("model", "command") else ():
+            results = results._repeated_along(axis)
+
+        def label(table: "pd.DataFrame") -> "pd.DataFrame":
+            names = [name for name in planned if None in planned[name] and name in table]
+            return table.assign(**{name: table[name].astype(object).fillna(NONE) for name in names})
+
+        named = {name: list(map(as_label, values)) for name, values in planned.items()}
+        header = self.header.model_copy(update={"parameters": named})
+        return replace(self, header=header, runs=label(results.runs), curves=label(results.curves))
+
+    def _repeated_along(self, axis: str) -> "Results":
+        """A model that lacks an axis stands beside each of the others' values on it."""
+        runs, values = self.runs, self.header.parameters.get(axis)
+        if runs.empty or not values:
+            return self
+        runs = runs if axis in runs else runs.assign(**{axis: None})
+        is_null = runs[axis].isna()
+        lacks = is_null.groupby([runs[key] for key in ("model", "variant") if key in runs])
+        known = {value: value for value in values}  # a null has made its integers floats
+        lists: Any = [
+            values if is_lacking else [known.get(value)]
+            for value, is_lacking in zip(runs[axis], lacks.transform("all"), strict=True)
+        ]
+        runs = runs.assign(**{axis: lists}).explode(axis, ignore_index=True).infer_objects()
+        pairs = runs[["run_id", axis]].drop_duplicates()
+        curves = self.curves.drop(columns=axis, errors="ignore").merge(pairs, on="run_id")
+        return replace(self, runs=runs, curves=curves)
+
+    def _repr_html_(self) -> str | None:
+        """Show the report in a notebook."""
+        from replicate.storage.locations import place
+
+        if page := (place(self.folder) / "report.html").read():
+            style = "width: 100%; height: 44em; border: 0; resize: vertical"
+            return f'<iframe style="{style}" srcdoc="{html.escape(page.decode())}"></iframe>'
+        return None
+
+
+def as_label(value: Any) -> Any:
+    """Return a parameter's value as verdicts and figures know it."""
+    return NONE if value is None else as_cell(value)

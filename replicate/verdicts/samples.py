@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from replicate.planning.claims import NOT_PARAMETERS, Claim, Selector, listed
-from replicate.verdicts.results import Results
+from replicate.verdicts.results import Results, as_label
 from trainables.errors import suggest
 
 
@@ -113,7 +113,8 @@ class Samples:
 
     def _values(self, runs: pd.DataFrame, metric: str, step: Any) -> "pd.Series[float]":
         is_ok = runs["status"] == "ok"
-        values = runs["run_id"].map(self._by_run(runs, metric, step)).astype(float).where(is_ok)
+        found = runs["run_id"].map(self._by_run(runs, metric, step))
+        values = pd.to_numeric(found, errors="coerce").astype(float).where(is_ok)
         if is_ok.any() and values.isna().all():
             known = [*self._results.runs, *self._results.curves]
             if metric not in known:
@@ -140,10 +141,10 @@ class Samples:
         if metric not in table or (step is not None and "step" not in table):
             return pd.Series(dtype=float)
         if step is None:
-            return table.set_index("run_id")[metric]
+            return table.drop_duplicates("run_id").set_index("run_id")[metric]
         if step not in ("best", "last"):
             at_step: pd.DataFrame = table[table["step"] == step]
-            return at_step.set_index("run_id")[metric]
+            return at_step.drop_duplicates("run_id").set_index("run_id")[metric]
         by_run = table[table["run_id"].isin(runs["run_id"])].groupby("run_id")[metric]
         if step == "last":
             return by_run.last()
@@ -161,7 +162,7 @@ class Samples:
     def _planned(self, name: str, values: Any) -> list[Any]:
         if name in NOT_PARAMETERS:
             return listed(values)
-        planned = self.planned_values(name)
+        planned, values = self.planned_values(name), list(map(as_label, listed(values)))
         absent = [value for value in listed(values) if value not in planned]
         text = f"{name} {', '.join(map(str, absent))}"
         if len(absent) == len(listed(values)):

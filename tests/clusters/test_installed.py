@@ -87,4 +87,4 @@ def test_an_install_from_git_runs_the_example_under_uv(folder):
     assert "An adaptive θ" in (folder / "results/adaptive_theta/report.html").read_text(
         encoding="utf-8"
     )
-    assert len(api.load(folder / "results/adaptive_theta").runs) == 8
+    assert len(api.load(folder / "results/adaptive_theta").runs) == 12

@@ -59,6 +59,7 @@ def train(seed, how):
 def test_a_hanging_run_is_named_and_goes_last_after_a_hangup_or_a_closed_output(
     replicate, monkeypatch
 ):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be running under nohup
     starts = Path("starts").absolute()
     monkeypatch.setenv("STARTS", f"/proc/self/root{starts}")  # which makes it no input
     write(HANGING, 'seeds = 3\n[grid]\nhow = ["well", "hang"]')

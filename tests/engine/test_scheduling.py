@@ -34,7 +34,7 @@ def schedule(seconds, hardware, fraction=None, run_bytes=GIB // 10, keys=1):
 
 def shipped(name, *assignments):
     plan = make_plan(name, RunOptions(seeds=2, set=parse_assignments(assignments)))
-    return plan, plan.data_set
+    return plan, plan.sources[0].data_set
 
 
 @given(st.lists(st.floats(0.001, 20), max_size=300), st.integers(1, 40))
@@ -144,7 +144,7 @@ def test_only_the_curiosity_agent_takes_a_card_unasked(replicate, monkeypatch):
 )
 def test_only_runs_with_the_same_steps_share_a_stack(name, assignment, kinds):
     plan, data = shipped(name, assignment)
-    assert len({plan.model.footprint(run, data).stack_key for run in plan.runs}) == kinds
+    assert len({plan.sources[0].model.footprint(run, data).stack_key for run in plan.runs}) == kinds
 
 
 class Cramped(ToyModel):
@@ -214,9 +214,9 @@ def test_a_card_refuses_more_than_the_share():
 )
 def test_a_stack_stays_within_its_footprint(name, short):
     plan, data = shipped(name, short)
-    runs, footprint = plan.runs[1:11], plan.model.footprint(plan.runs[1], data)
+    runs, footprint = plan.runs[1:11], plan.sources[0].model.footprint(plan.runs[1], data)
     torch.cuda.reset_peak_memory_stats()
-    list(plan.model.train(runs, data, OnDevice("cuda")))
+    list(plan.sources[0].model.train(runs, data, OnDevice("cuda")))
     workspace = 64 * 2**20  # cuBLAS's
     allowed = footprint.shared_bytes + len(runs) * footprint.run_bytes + workspace
     assert torch.cuda.max_memory_allocated() <= allowed

@@ -30,7 +30,7 @@ def plan(request, tmp_path_factory):
 
 
 def train(plan, runs):
-    return list(plan.model.train(runs, plan.data_set, Context()))
+    return list(plan.sources[0].model.train(runs, plan.sources[0].data_set, Context()))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_asking_for_a_curve_changes_no_metric(plan, results):
 
 
 def test_results_fit_the_tables_and_hold_the_metrics_declared(plan, results):
-    model, result = plan.model, results[0]
+    model, result = plan.sources[0].model, results[0]
     assert all(map(math.isfinite, result.metrics.values()))
     assert result.curve["step"] == sorted(set(result.curve["step"]))
     assert len({len(column) for column in result.curve.values()}) == 1
@@ -63,9 +63,11 @@ def test_results_fit_the_tables_and_hold_the_metrics_declared(plan, results):
 
 
 def test_model_runs_and_data_survive_the_way_to_a_worker(plan, results):
-    model, runs, data = pickle.loads(pickle.dumps((plan.model, plan.runs[:1], plan.data_set)))
+    model, runs, data = pickle.loads(
+        pickle.dumps((plan.sources[0].model, plan.runs[:1], plan.sources[0].data_set))
+    )
     assert list(model.train(runs, data, Context())) == results[:1]
-    assert model.load_data(plan.data_file)[1].hash == plan.data.hash
+    assert model.load_data(plan.sources[0].data_file)[1].hash == plan.data.hash
 
 
 def test_a_studys_folder_names_the_same_runs(plan):

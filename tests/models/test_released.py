@@ -39,7 +39,7 @@ def plan_of(model):
 @pytest.mark.parametrize("model", released.RELEASES)
 def test_results_are_those_of_the_models_version(model):
     plan, found = plan_of(model), []
-    for result in plan.model.train(plan.runs, plan.data_set, Context()):
+    for result in plan.sources[0].model.train(plan.runs, plan.sources[0].data_set, Context()):
         last = {name: column[-1] for name, column in (result.curve or {}).items()}
         found += [(last | result.metrics)[name] for name in METRICS[model]]
     # Other CPUs round differently.

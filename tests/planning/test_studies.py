@@ -11,9 +11,11 @@ import pytest
 
 from replicate.engine.hardware import available_cores
 from replicate.options import RunOptions
-from replicate.planning.plan import Plan, canonical_study, expand_conditions, first_id_scheme
+from replicate.planning.plan import Plan, canonical_study, expand_conditions
 from replicate.planning.registry import find_model
+from replicate.planning.source import Source, first_id_scheme, list_choices
 from replicate.planning.study import Study, find_study, override, read_study
+from replicate.planning.values import ParameterRules
 from tests.samples import FORMAT_1
 from trainables.contract import DataInfo
 
@@ -22,10 +24,9 @@ DATA = DataInfo("abc", "synthetic speech", None)
 
 def plan_of(study, data=DATA):
     model = find_model(study.model)
-    study = canonical_study(study, model)
-    return Plan(
-        study, model, data, expand_conditions(study, model), None, "", first_id_scheme(model)
-    )
+    study = canonical_study(study, ParameterRules(model))
+    sources = [Source(list_choices(study)[0], model, data, None, first_id_scheme(model))]
+    return Plan(study, sources, expand_conditions(study, sources), "")
 
 
 def ids(*assignments, data=DATA, **content):
@@ -97,7 +98,7 @@ def test_bad_arguments_are_named_and_nothing_is_written(replicate, arguments, ca
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("seeds = 2", "model: field required"),
+        ("seeds = 2", "either a model or a command"),
         ('model = "nmff"', "Did you mean 'nmf'?"),
         ('model = "nmf"\nseed = 2', "Did you mean 'seeds'?"),
         ("model = nmf", "not valid TOML"),

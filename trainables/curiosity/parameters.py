@@ -15,7 +15,9 @@ class CuriosityParameters:
     """One condition of the agent."""
 
     selection: Selection = parameter(
-        "curiosity", "How the object to hear about is chosen: " + ", ".join(SELECTIONS)
+        "curiosity",
+        f"How the object to hear about is chosen: {', '.join(SELECTIONS)}, or FILE.py:FUNCTION",
+        takes_hook=True,
     )
     lr: float = parameter(0.001, "Adam's learning rate", gt=0)
     epochs: int = parameter(40, "Passes over the training scenes", ge=1, le=10_000)

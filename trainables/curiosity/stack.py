@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from trainables.contract import Arrays, Run
+from trainables.contract import Arrays, Run, find_hook
 from trainables.curiosity import agent
 from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
 from trainables.curiosity.protocol import draw_weights, weight_shapes
@@ -49,7 +49,10 @@ class Stack:
             for name, values in draw_weights(run.parameters, scenes, run.seed).items():
                 getattr(self.weights, name)[row] = torch.from_numpy(values)
 
-        selections = [SELECTIONS.index(run.parameters.selection) for run in runs]
+        self._rule = find_hook(runs[0].parameters.selection)  # a user's, whose runs train alone
+        selections = [
+            0 if self._rule else SELECTIONS.index(run.parameters.selection) for run in runs
+        ]
         self._any_selects = any(selections)
         self._selections = torch.tensor(selections, device=device)[:, None, None]
         self._adam_groups = {
@@ -69,7 +72,9 @@ class Stack:
         features = self.features_of(objects)
         projection = agent.project(self.weights, features)
         chosen = random_choices
-        if self._any_selects:
+        if self._rule:
+            chosen = self._choose_by_rule(projection)
+        elif self._any_selects:
             picks = agent.choose(
                 self.weights, projection, agent.name_alone(self.weights, projection)
             )
@@ -82,6 +87,17 @@ class Stack:
         self._update()
         self.gradients.embedding.scatter_(1, words.expand(-1, -1, self.weights.verbal.shape[1]), 0)
         return chosen, sums
+
+    def _choose_by_rule(self, projection: agent.Projection) -> Tensor:
+        words = agent.name_alone(self.weights, projection)
+        outputs = agent.comprehend(self.weights, projection, words)[1][0].cpu().numpy()
+        scores = np.asarray(self._rule(outputs, np.eye(outputs.shape[-1], dtype=outputs.dtype)))
+        if scores.shape != outputs.shape[:2]:
+            raise ValueError(
+                f"a selection rule returns a score per scene and object, {outputs.shape[:2]}; "
+                f"got the shape {scores.shape}"
+            )
+        return torch.as_tensor(scores.argmax(axis=1)[None], device=self.device)
 
     def _update(self) -> None:
         for rate, (weights, gradients, means, variances, steps) in self._adam_groups.items():

@@ -1,13 +1,14 @@
 """Trains runs on one core: sets up the kernel's arrays and follows the protocol."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 
-from trainables.contract import Result, Run
+from trainables.contract import Result, Run, find_hook
 from trainables.nmf import kernel
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.features import Features, hac_features
@@ -90,11 +91,32 @@ def _train_one(run: Run[NmfParameters], corpus: Corpus, start: _CleanStart) -> R
     lesson = draw_lesson(run.parameters, corpus, run.seed)
     learner = start.learner
     learned, tests = [], [start.activations]
+    gate, state = find_hook(run.parameters.gate), dict[str, Any]()
     for begin, end in pairwise(pauses_for_tests(run, lesson)):
         stimuli, labels = lesson.stimuli[begin:end], lesson.presented[begin:end]
-        learned.append(learner.present(stimuli, labels, run.parameters.theta))
+        if gate:
+            decide = partial(gate, theta=run.parameters.theta, state=state)
+            learned.append(_present_through(decide, learner, stimuli, labels))
+        else:
+            learned.append(learner.present(stimuli, labels, run.parameters.theta))
         tests.append(learner.activations(corpus.test))
     return score(run, corpus, lesson, np.concatenate(learned), np.array(tests))
+
+
+def _present_through(
+    decide: Callable[[Doubles, int], int], learner: Learner, stimuli: Indices, labels: Indices
+) -> Indices:
+    """Learn each stimulus as the keyword that a user's gate picks."""
+    learned = labels.copy()
+    for position in range(len(stimuli)):
+        one = slice(position, position + 1)
+        (activations,) = learner.activations(stimuli[one])
+        keyword = decide(activations / activations.sum(), int(labels[position]))
+        if not isinstance(keyword, int | np.integer) or isinstance(keyword, bool):
+            raise TypeError(f"a gate returns the index of a keyword; got {keyword!r}")
+        learned[position] = keyword
+        learner.present(stimuli[one], learned[one], theta=0)
+    return learned
 
 
 def _checked(indices: Indices, count: int, what: str) -> Indices:

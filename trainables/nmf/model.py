@@ -12,6 +12,7 @@ from trainables.contract import (
     Model,
     Result,
     Run,
+    find_hook,
     list_changes,
 )
 from trainables.errors import InputError
@@ -76,7 +77,7 @@ class NmfModel(Model[NmfParameters, Corpus]):
         )
 
     def caveat(self, parameters: NmfParameters, data: DataInfo) -> str:
-        changed = list_changes(parameters, but=("theta", "lambda_"))
+        changed = list_changes(parameters, but=("theta", "lambda_", "gate"))
         return (
             "The effect of θ depends on settings that the paper does not state. The default "
             "(“forgetting”) setting was chosen to resemble the paper"
@@ -113,7 +114,7 @@ class NmfModel(Model[NmfParameters, Corpus]):
     def train(
         self, runs: Sequence[Run[NmfParameters]], data: Corpus, context: Context
     ) -> Iterator[Result]:
-        if context.stack_device:
+        if context.stack_device and not find_hook(runs[0].parameters.gate):
             from trainables.nmf import stack
 
             return stack.train(runs, data, context)

@@ -1,6 +1,7 @@
 """Every setting of the learner. The paper states only theta, lambda and the protocol's sizes."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from trainables.contract import parameter
 
@@ -29,6 +30,11 @@ class NmfParameters:
     clean_per_keyword: int = parameter(4, "Stimuli a keyword in the clean phase", ge=0)
     stimuli: int = parameter(450, "Stimuli after the clean phase, if the corpus has them", ge=1)
     test_every: int = parameter(10, "Stimuli between the tests of a curve", ge=1)
+    gate: Literal["confidence"] = parameter(
+        "confidence",
+        "What decides on a label: the paper's rule, or FILE.py:FUNCTION",
+        takes_hook=True,
+    )
 
     @property
     def lags(self) -> tuple[int, int]:

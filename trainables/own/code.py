@@ -16,6 +16,8 @@ from trainables.own.locations import LIBRARY_FOLDERS, OURS
 
 HIDEABLE = ("analysis", "search_spaces")  # packages of ours that no worker needs
 MAX_BYTES = 100 * 2**20
+# The modules that are generated for a study's command, and for a function from a notebook.
+COMMAND_MODULE, FUNCTION_MODULE = "_replicate_command", "_replicate_function"
 
 
 @dataclass(frozen=True, eq=False)

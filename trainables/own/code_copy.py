@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from trainables.own.code import Code
-from trainables.own.locations import COPY_PREFIX, is_copy, is_users, is_within
+from trainables.own.locations import COPY_PREFIX, OURS, is_copy, is_users, is_within
 
 LEFT_BEHIND = (
     "A run's folder has only the modules that import statements name, and the files that the study "
@@ -105,6 +105,10 @@ class _UsersLoader(SourceFileLoader):
         return self.source_to_code(
             self.get_data(self.path) if source is None else source, self.path
         )
+
+
+def is_users_class(model: Any) -> bool:
+    return type(model).__module__.partition(".")[0] not in OURS and ":" in model.name
 
 
 def load_class(code: Code, within: Path | None = None) -> Any:

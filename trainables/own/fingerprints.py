@@ -5,6 +5,7 @@ again to see whether the run is still what running it now would give.
 """
 
 import hashlib
+import json
 import os
 import platform
 import stat
@@ -15,6 +16,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from trainables.errors import InputError
 from trainables.own.code import hash_bytes, hash_source
 from trainables.released import current_version
 
@@ -96,7 +98,7 @@ def folder_stamps(folder: str) -> dict[str, Stamp] | None:
 
 
 def _walk(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
+    for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if name not in ("__pycache__", ".git")]
         yield from (f"{parent}/{name}" for name in files if name != ".DS_Store")
 
@@ -115,8 +117,7 @@ def hash_file(path: str) -> str:
         if memo and len(digest := memo.read_text()) == 64:
             return _hashes.setdefault(key, digest)
     is_settled = time.time() - changed_ns / 1e9 > SECONDS_TO_SETTLE
-    with Path(path).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = _read_and_hash(Path(path))
     if is_settled and stamp(path) == before:
         _hashes[key] = digest
         with suppress(OSError):
@@ -124,6 +125,39 @@ def hash_file(path: str) -> str:
                 memo.parent.mkdir(parents=True, exist_ok=True)
                 memo.write_text(digest)
     return digest
+
+
+def hash_folder(folder: Path) -> str:
+    """Hash a data folder's files. Each is read again only when its stamp has changed."""
+    from platformdirs import user_cache_path
+
+    if (stamps := folder_stamps(str(folder))) is None:
+        raise InputError(
+            f"the data {folder} has over {MAX_FOLDER_FILES:,} files or {MAX_FOLDER_BYTES >> 30} "
+            "GiB. Give its absolute path as a parameter, and it is read in place."
+        )
+    key = hash_bytes(os.fsencode(folder.absolute()))
+    memo, known = user_cache_path("wordlearn-replicate") / "hashes" / f"{key}.json", {}
+    with suppress(OSError, ValueError):
+        known = json.loads(memo.read_bytes())
+    digests, settled, now = {}, {}, time.time()
+    for name, found in sorted(stamps.items()):
+        if found is None:
+            raise InputError(f"the data has a link that leads nowhere: {folder / name}")
+        before, digest = known.get(name, (None, ""))
+        digests[name] = digest if before == found else _read_and_hash(folder / name)
+        if now - found[2] / 1e9 > SECONDS_TO_SETTLE:
+            settled[name] = [found, digests[name]]
+    if settled != known:
+        with suppress(OSError):
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            memo.write_text(json.dumps(settled))
+    return hash_bytes(json.dumps(digests).encode())
+
+
+def _read_and_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def library_release(name: str) -> str:

@@ -1,62 +1,70 @@
-"""A plain function, `train(seed, **parameters)`, as a model."""
+"""A plain function, `train(seed, **parameters)`, or a command, as a model."""
 
 import errno
 import inspect
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import json
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
-from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
-from trainables.contract import (
-    RESERVED,
-    Context,
-    DataInfo,
-    Model,
-    Parameter,
-    Result,
-    Run,
-    Value,
-    as_columns,
-    check_metric_names,
-)
+from trainables.contract import RESERVED, Context, DataInfo, Model, Parameter, Result, Run
 from trainables.errors import InputError
-from trainables.own.fingerprints import hash_file
-from trainables.own.signature import KINDS, Signature, public_name
+from trainables.own import step_log
+from trainables.own.command import Command
+from trainables.own.curve import Curve, Diverged
+from trainables.own.fingerprints import hash_file, hash_folder
+from trainables.own.signature import KINDS, LIST, Argument, Signature, public_name
+from trainables.values import Value, frozen, put_nested, thawed
 
 Values = dict[str, Any]
 
 
 class FunctionModel(Model[Values, Path | None]):
-    """The model contract around a user's function, whose data is the path of a file."""
+    """The model contract around a user's function, whose data is the path of a file or folder."""
 
     def __init__(
-        self, name: str, version: int, signature: Signature, named_by_study: Collection[str]
+        self,
+        name: str,
+        version: int,
+        signature: Signature,
+        named_by_study: Collection[str],
+        entry: str = "",
     ) -> None:
+        """`entry` is MODULE:FUNCTION, which only training needs."""
         self.name, self.version, self.metrics = name, version, signature.metrics
-        self._signature = signature
+        self._signature, self._entry = signature, entry
         self._python_names = {public_name(argument): argument for argument in signature.arguments}
-        self._listed = {
-            public_name(key): Parameter(
-                Literal[tuple(item.choices)] if item.choices else KINDS.get(item.kind or ""),
-                item.is_required,
-                default=item.default,
-                constraints=item.bounds or {},
-            )
-            for key, item in signature.arguments.items()
+        arguments = {public_name(key): item for key, item in signature.arguments.items()}
+        self._listed = {key: _parameter(item) for key, item in arguments.items()}
+        for key in named_by_study:
+            head = key.partition(".")[0]  # optim.lr is a key of the argument optim
+            if key not in (*arguments, "data") and (signature.takes_any or head in arguments):
+                self._listed[key] = Parameter(None)
+                if head in arguments:
+                    self._listed[head] = replace(self._listed[head], is_required=False)
+        self.implied = {
+            key: frozen(json.loads(item.other_default))
+            for key, item in arguments.items()
+            if item.other_default
         }
-        if signature.takes_any:
-            others = [key for key in named_by_study if key not in (*self._listed, "data")]
-            self._listed |= dict.fromkeys(others, Parameter(None))
+        # A default needs no column if it would take a reserved one: it is part of the code.
+        self._defaults = {
+            key: self.implied.get(key, item.default)
+            for key, item in self._listed.items()
+            if key not in RESERVED
+            and (item.default is not None or (key in self.implied and key in named_by_study))
+        }
 
     def list_parameters(self) -> Mapping[str, Parameter]:
         return self._listed
 
     def make_parameters(self, values: Mapping[str, Value]) -> Values:
-        # A default needs no column if it would take a reserved one: it is part of the code.
-        defaults = {key: item.default for key, item in self._listed.items() if key not in RESERVED}
-        return {key: value for key, value in {**defaults, **values}.items() if value is not None}
+        given = {**self._defaults, **values}
+        return {key: frozen(given[key]) for key in (*self._listed, *given) if key in given}
 
     def load_data(self, path: Path | None) -> tuple[Path | None, DataInfo]:
         if path is None:
@@ -65,76 +73,76 @@ class FunctionModel(Model[Values, Path | None]):
             return None, DataInfo("0" * 16, "the model's own data", None)
         if self._signature.data == "none":
             raise InputError(f"{self.name} has no argument named data, so it cannot get {path}.")
+        if path.is_dir():
+            return path, DataInfo(hash_folder(path)[:16], "a data folder", str(path.absolute()))
         if not path.is_file():
-            raise InputError(f"the data {path} is {'a folder' if path.exists() else 'missing'}.")
+            raise InputError(f"the data {path} is missing.")
         return path, DataInfo(hash_file(str(path))[:16], "a data file", str(path.absolute()))
 
     def train(
         self, runs: Sequence[Run[Values]], data: Path | None, context: Context
     ) -> Iterator[Result]:
-        module, _, attribute = self.name.rpartition(":")
-        function = getattr(import_module(module.removesuffix(".py")), attribute)
+        module, _, attribute = self._entry.rpartition(":")
+        function = getattr(import_module(module), attribute)
         for run in runs:
-            given = run.parameters.items()
-            arguments = {self._python_names.get(key, key): value for key, value in given}
-            if data:
-                arguments["data"] = data
-            rows: list[Values] = []
+            curve = Curve(self.name, run, context)
             try:
-                returned = function(seed=run.seed, **arguments)
-                if inspect.isgenerator(returned):
-                    result = self._follow(returned, rows, run, context)
-                else:
-                    result = Result(metrics=_without_step(self._numbers(returned, run)))
+                with suppress(Diverged):
+                    if isinstance(function, Command):
+                        function(run, data, curve, on_gpu=context.stack_device == "cuda")
+                    else:
+                        self._call(function, run, data, curve)
             except (OverflowError, FloatingPointError) as error:
                 if not _is_float_overflow(error):
                     raise
-                result = Result("diverged", error=f"{type(error).__name__}: {error}")
-            curve = as_columns(rows) if run.wants_curve else None
-            yield Result(result.status, result.metrics, curve, error=result.error)
+                curve.divergence = f"{type(error).__name__}: {error}"
+            yield curve.result()
 
-    def _follow(
-        self, generator: Any, rows: list[Values], run: Run[Values], context: Context
-    ) -> Result:
-        """Take a generator's steps into `rows`. A metric that has never been finite is missing."""
-        final: Values = {}
-        for number, given in enumerate(_steps(generator), start=1):
-            row = {"step": number} | self._numbers(given, run)
-            if not row["step"] > final.get("step", -math.inf):
-                raise ValueError(f"step must grow, and {row['step']} follows {final.get('step')}")
-            for name, value in row.items():
-                if not math.isfinite(value) and math.isfinite(final.get(name, math.nan)):
-                    return Result("diverged", error=f"{name} is {value} at step {row['step']}")
-            final |= row
-            rows.append({name: value for name, value in row.items() if math.isfinite(value)})
-            context.report_step(run, rows[-1])
-        if not rows:
-            raise ValueError(f"{self.name} yielded nothing")
-        return Result(metrics=_without_step(final))
+    def _call(
+        self, function: Callable[..., Any], run: Run[Values], data: Path | None, curve: Curve
+    ) -> None:
+        step_log.receivers[os.getpid()] = curve.add_step
+        arguments = self._arguments(function, run.parameters) | ({"data": data} if data else {})
+        returned = function(seed=run.seed, **arguments)
+        if inspect.isgenerator(returned):
+            for given in _steps(returned):
+                curve.add_step(given, must_advance=True)
+            if not curve.final:
+                raise ValueError(f"{self.name} yielded nothing")
+        elif returned is not None or not curve.final:
+            curve.add_final(returned)
 
-    def _numbers(self, given: Any, run: Run[Values]) -> Values:
-        if not isinstance(given, Mapping) or not given:
-            raise TypeError(f"{self.name} must give a dict of numbers; got {given!r:.80}")
-        check_metric_names(self.name, given, run.parameters)
-        numbers = {}
-        for name, value in given.items():
-            is_scalar_array = getattr(value, "shape", None) in ((), (1,))
-            number = value.item() if is_scalar_array else value
-            if not isinstance(number, Real):
-                raise TypeError(f"the metric {name} must be a number; got {value!r:.80}")
-            real = float(number)
-            numbers[name] = int(real) if name == "step" and real.is_integer() else real
-        return numbers
+    def _arguments(self, function: Callable[..., Any], values: Values) -> Values:
+        """Give a list as a tuple where the default is one, and nested keys over a default dict."""
+        arguments: Values = {}
+        is_plain = not any("." in key or isinstance(one, tuple) for key, one in values.items())
+        declared = {} if is_plain else inspect.signature(function).parameters
+        for key, value in values.items():
+            head, dot, rest = key.partition(".")
+            head = self._python_names.get(head, head)
+            default = declared[head].default if head in declared else None
+            if dot and isinstance(default, Mapping):
+                arguments.setdefault(head, default)
+            is_tuple = isinstance(default, tuple)
+            put_nested(arguments, head + dot + rest, value if is_tuple else thawed(value))
+        return arguments
+
+
+def _parameter(argument: Argument) -> Parameter:
+    kind: Any = list if argument.kind == LIST else KINDS.get(argument.kind or "")
+    return Parameter(
+        Literal[tuple(argument.choices)] if argument.choices else kind,
+        argument.is_required,
+        default=argument.default,
+        constraints=argument.bounds or {},
+        takes_none=argument.takes_none,
+    )
 
 
 def _steps(generator: Any) -> Iterator[Any]:
     """Yield what a generator yields, and then what it returns, if anything."""
     if (last := (yield from generator)) is not None:
         yield last
-
-
-def _without_step(row: Values) -> Values:
-    return {name: value for name, value in row.items() if name != "step"}
 
 
 def _is_float_overflow(error: ArithmeticError) -> bool:

@@ -8,25 +8,27 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from trainables.contract import Model
 from trainables.errors import InputError, last_line, unknown_name
 from trainables.own.code import Code
 from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
+from trainables.own.command import Command
 from trainables.own.locations import import_path
 from trainables.own.signature import Signature, read_signature
 
-Answer = tuple[Code, Signature | None]  # a class with the fuller contract has no signature
+Answer = tuple[Code, Signature | None]  # a class with the fuller contract has none, nor has a hook
 
 
-def probe(name: str, code: Code | Callable[[], Code]) -> Answer:
+def probe(name: str, code: Code | Callable[[], Code], is_hook: bool = False) -> Answer:
     """Ask a new process for the model's signature, and have it collect the code if need be."""
     with tempfile.TemporaryDirectory() as temporary:
         answer_file = Path(temporary, "answer")
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__, answer_file],
-            input=pickle.dumps((name, code)),
+            input=pickle.dumps((name, code, is_hook)),
             env=os.environ | {"PYTHONPATH": import_path()},
             cwd=temporary,
             capture_output=True,
@@ -41,7 +43,7 @@ def probe(name: str, code: Code | Callable[[], Code]) -> Answer:
     return answer
 
 
-def _examine(name: str, given: Code | Callable[[], Code]) -> Answer:
+def _examine(name: str, given: Code | Callable[[], Code], is_hook: bool) -> Answer:
     code = given if isinstance(given, Code) else given()
     copy = CodeCopy(code, Path.cwd())
     copy.write()
@@ -57,8 +59,14 @@ def _examine(name: str, given: Code | Callable[[], Code]) -> Answer:
             if callable(value) and getattr(value, "__module__", None) == code.module
         ]
         raise unknown_name(f"function in {name.rpartition(':')[0]}", code.attribute, defined)
+    if is_hook:
+        return code, None
+    if isinstance(found, Command):
+        return code, found.signature()
     if not (inspect.isclass(found) and issubclass(found, Model)):
-        return code, read_signature(found, name)
+        signature = read_signature(found, name)
+        may_log = any(b"replicate" in content for content in code.files.values())
+        return code, replace(signature, metrics=None) if may_log else signature
     if missing := sorted(found.__abstractmethods__ | ({"parameters"} - set(dir(found)))):
         raise InputError(f"{name} lacks {' and '.join(missing)}.")
     return code, None

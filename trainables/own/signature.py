@@ -2,9 +2,11 @@
 
 import ast
 import inspect
+import json
 import keyword
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -12,6 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from trainables.errors import InputError
 
 KINDS = {"bool": bool, "int": int, "float": float, "str": str}
+LIST = "list"  # a further kind
 BOUNDS = ("gt", "ge", "lt", "le")
 
 
@@ -21,9 +24,11 @@ class Argument:
 
     kind: str | None = None  # one of KINDS
     is_required: bool = False
-    default: bool | int | float | str | None = None  # None also for what no study can spell
+    default: bool | int | float | str | None = None  # None also for any other kind of value
     choices: list[Any] | None = None
     bounds: dict[str, float | None] | None = None
+    takes_none: bool = False
+    other_default: str | None = None  # None or a list, as JSON
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,7 @@ def _argument(parameter: inspect.Parameter, scope: dict[str, Any]) -> Argument:
             annotation = eval(annotation, scope)
         except NameError:  # imported for type checkers only
             annotation = None
+    is_optional = NoneType in get_args(annotation) or parameter.default is None
     options = [option for option in get_args(annotation) if option is not NoneType]
     if get_origin(annotation) in (Union, UnionType) and len(options) == 1:  # float | None
         annotation = options[0]
@@ -80,13 +86,23 @@ def _argument(parameter: inspect.Parameter, scope: dict[str, Any]) -> Argument:
     # `x=0` is often a float written briefly, so only an annotation makes an integer.
     implied = None if type(default) is int else type(default)
     kind = annotation if annotation in KINDS.values() else implied
+    is_list = (get_origin(annotation) or annotation) in (list, tuple, Sequence)
     return Argument(
-        next((name for name, option in KINDS.items() if option is kind), None),
+        LIST if is_list else next((name for name, one in KINDS.items() if one is kind), None),
         parameter.default is parameter.empty,
         float(default) if kind is float and isinstance(default, int) else default,
         list(get_args(annotation)) if get_origin(annotation) is Literal else None,
         bounds,
+        is_optional or (annotation is parameter.empty and kind is not str),
+        _other_default(parameter.default),
     )
+
+
+def _other_default(default: Any) -> str | None:
+    with suppress(TypeError, ValueError):
+        if default is None or type(default) in (list, tuple):
+            return json.dumps(default, allow_nan=False)
+    return None
 
 
 def _literal_metrics(function: Callable[..., Any]) -> list[str] | None:

@@ -189,7 +189,9 @@ class Tracer:
         file = frame.f_code.co_filename
         if is_copy(file) or _module(frame).partition(".")[0] == self._model_package:
             return True
-        return not file.startswith("<") and is_users(file)
+        if file.startswith("<"):  # as for a function that was typed at a prompt
+            return _module(frame) == "__main__"
+        return is_users(file)
 
 
 def _state_of(path: str, kind: str) -> Any:

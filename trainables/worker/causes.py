@@ -6,11 +6,14 @@ import traceback
 
 from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
 from trainables.own.locations import OUR_ROOT, is_copy, is_users
+from trainables.own.program import CommandError
 
 SERVICE_FILES = (f"{OUR_ROOT}/trainables/worker/", f"{OUR_ROOT}/trainables/own/")
 
 
 def explain_exception(error: BaseException, copy: CodeCopy | None) -> str:
+    if isinstance(error, CommandError) and copy:
+        return copy.in_users_terms(str(error))
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [one for one in report.stack if not one.filename.startswith(SERVICE_FILES)]
     text = "".join(report.format()).rstrip()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trainables.contract import Result
 
@@ -29,6 +29,7 @@ class Outcome:
     writes: "Mapping[str, Write]" = field(default_factory=dict)  # outside its folder
     unkept: Sequence[str] = ()  # its files that `keep` left out
     timeout: float | None = None  # the limit that stopped it
+    cpus: int = 1
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Underway:
 
     run_ids: Sequence[str]
     seconds: float
+    latest: dict[str, Any] = field(default_factory=dict)  # the step, and each metric's last value
+    log: str = ""  # its end
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,12 @@ from trainables.worker.execution import describe_machine
 from trainables.worker.kept_files import keep_files
 from trainables.worker.run_folder import RunFolder
 from trainables.worker.run_log import RunLog
-from trainables.worker.shared_data import PackedData
+from trainables.worker.shared_data import Packed, place_data
 from trainables.worker.task import Exited, Forked, Preload, Ready, Task, Train
 from trainables.worker.template_client import Janitor, TemplateClient
 
 SECONDS_TO_REPORT_A_HANG = 1
+LOG_BYTES_IN_GLIMPSE = 2**13
 
 
 class CannotImportError(Exception):
@@ -45,7 +46,7 @@ class _Child:
     began: float = field(default_factory=time.monotonic)
     deadline: float | None = None
     timeout: float | None = None  # once it has been stopped for that
-    steps: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    steps: dict[str, dict[float, Any]] = field(default_factory=lambda: defaultdict(dict))
     notes: list[Note] = field(default_factory=list)
     last: Outcome | None = None  # held until the process has ended, and closed its files
 
@@ -53,15 +54,16 @@ class _Child:
 class Isolation:
     """A worker's way to train a user's model. docs/own-models.md says what a run may rely on."""
 
-    def __init__(self, task: Task, data: PackedData, import_path: str | None = None) -> None:
+    def __init__(self, task: Task, data: Packed, import_path: str | None = None) -> None:
         self._task = task
         self._import_path = import_path or os.environ.get("PYTHONPATH", "")
         self._scratch = Path(tempfile.mkdtemp(prefix="wordlearn-")).resolve()
         self._janitor = Janitor(self._scratch)
-        self._data_folder = data.place_in(self._scratch)
+        self._data_folder = place_data(data, self._scratch)
         self._copy = task.code and CodeCopy(task.code, self._scratch / "run")
         self._template: TemplateClient | None = None
         self._missed_on_import: list[Note] = []
+        self._latest: dict[str, Any] = {}
         # A library may read a variable as it is imported, and so must not be imported too early.
         sources = task.code.files.values() if task.code else ()
         self._may_set_variables = any(b"environ" in source for source in sources)
@@ -72,6 +74,12 @@ class Isolation:
         self._janitor.dismiss()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
+    def glimpse(self) -> tuple[dict[str, Any], str]:
+        """Return the latest metrics and the log's end of the run under way. Any thread may ask."""
+        template = self._template
+        tail = bytes(template.log)[-LOG_BYTES_IN_GLIMPSE:] if template else b""
+        return self._latest, self._in_users_terms(tail.decode(errors="replace"))
+
     def train(
         self,
         runs: Sequence[Run[Any]],
@@ -80,7 +88,8 @@ class Isolation:
     ) -> None:
         """Emit an outcome for each run, whose parameters are plain values by public name."""
         self._emit = emit
-        units = deque([[run] for run in runs] if self._task.is_function else [list(runs)])
+        is_per_run = self._task.has_process_per_run
+        units = deque([[run] for run in runs] if is_per_run else [list(runs)])
         while units:
             unit = units.popleft()
             checkpoints = {run.id: saved for run in unit if (saved := checkpoint_of(run.id))}
@@ -126,12 +135,13 @@ class Isolation:
                 child.pid = pid
                 self._janitor.watch(*self._groups(template.pid, pid))
             case Started(run_ids):
-                child.training, child.began = run_ids, time.monotonic()
+                child.training, child.began, self._latest = run_ids, time.monotonic(), {}
                 if self._task.timeout:
                     child.deadline = child.began + self._task.timeout * len(run_ids)
                 self._emit(message)
             case Step(run_id, row):
-                child.steps[run_id].append(row)
+                child.steps[run_id][row["step"]] = row
+                self._latest = {**self._latest, **row}
             case Checkpoint():
                 self._emit(replace(message, inputs=self._inputs_so_far(child)[0]))
             case Outcome() if len(child.waiting) == 1:
@@ -154,7 +164,7 @@ class Isolation:
         """Emit a run's files, and then its outcome with all else that it has left."""
         run, result = child.waiting.pop(outcome.run_id), outcome.result
         if result.status == "failed" and run.wants_curve:
-            result = replace(result, curve=as_columns(child.steps[run.id]))
+            result = replace(result, curve=as_columns(list(child.steps[run.id].values())))
         template.read_output()
         log, template.log = template.log, self._new_log()
 
@@ -180,6 +190,7 @@ class Isolation:
                 log=self._in_users_terms(bytes(log).decode(errors="replace")),
                 inputs=inputs,
                 writes=writes,
+                cpus=self._task.cpus,
                 unkept=unkept,
             )
         )

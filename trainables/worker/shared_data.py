@@ -5,11 +5,13 @@ import mmap
 import os
 import pickle
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from trainables.worker.data_folder import PackedFolder
 
 PICKLE = ".pickle"
 MIN_SHARED_BYTES = 2**20
@@ -22,25 +24,36 @@ class PackedData:
     token: str
     files: Mapping[str, Any]  # arrays of bytes, which Ray does not copy
 
-    def place_in(self, scratch: Path) -> Path:
-        """Write the files, or link to those of another worker on this node. Return their folder."""
-        folder = scratch / f"data-{self.token}"
-        lock = os.open(scratch.parent, os.O_RDONLY)
-        try:
-            with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            others = list(scratch.parent.glob(f"wordlearn-*/{folder.name}"))
-            folder.mkdir()
-            for name, content in self.files.items():
-                if not any(_link(other / name, folder / name, len(content)) for other in others):
-                    (folder / name).write_bytes(content.data)
-                    (folder / name).chmod(0o400)
-        finally:
-            os.close(lock)
-        return folder
+    def fill(self, folder: Path, others: Sequence[Path]) -> None:
+        """Link to the files of another copy on this node, or else write them."""
+        for name, content in self.files.items():
+            if not any(_link(other / name, folder / name, len(content)) for other in others):
+                (folder / name).write_bytes(content.data)
+                (folder / name).chmod(0o400)
 
 
-def pack_data(data: Any) -> PackedData:
+Packed = PackedData | PackedFolder
+
+
+def place_data(data: Packed, scratch: Path) -> Path:
+    """Put the data into a worker's scratch folder, beside which others' may hold it already."""
+    folder = scratch / f"data-{data.token}"
+    lock = os.open(scratch.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        others = list(scratch.parent.glob(f"wordlearn-*/{folder.name}"))
+        folder.mkdir(parents=True)
+        data.fill(folder, others)
+    finally:
+        os.close(lock)
+    return folder
+
+
+def pack_data(data: Any, is_function: bool = False) -> Packed:
+    if is_function and data and data.is_dir():
+        return PackedFolder.of(data)
+
     import numpy as np
 
     token, files = uuid.uuid4().hex, dict[str, Any]()

@@ -20,7 +20,8 @@ class Task:
     model: bytes  # pickled, as a user's class can be read only once its code is in place
     libraries: Sequence[str]
     code: Code | None = None  # None for a shipped model
-    is_function: bool = False  # then each run has a process, and otherwise each pack
+    has_process_per_run: bool = False  # and otherwise per pack
+    cpus: int = 1
     gpu_fraction: float = 0
     checkpoint_seconds: float = float("inf")
     timeout: float | None = None

@@ -142,7 +142,7 @@ def _environment(task: Task, scratch: Path, import_path: str) -> dict[str, str]:
     hooks = scratch / "hooks"
     hooks.mkdir(exist_ok=True)
     (hooks / "sitecustomize.py").write_text(SITECUSTOMIZE)
-    environment = os.environ | dict.fromkeys(THREAD_POOLS, "1")
+    environment = os.environ | dict.fromkeys(THREAD_POOLS, str(task.cpus))
     for name in (JOURNAL_VARIABLE, "PYTHONBREAKPOINT"):  # the latter is Ray's debugger
         environment.pop(name, None)
     if not task.gpu_fraction:

@@ -91,7 +91,8 @@ class PackTrainable(tune.Trainable):
             deadline = min(deadline, time.monotonic() + self._linger_seconds)
         if self._unreported and (training := self._training):
             run_ids, began = training
-            events.append(Underway(run_ids, (time.monotonic() - began) / len(run_ids)))
+            glimpse = self._isolation.glimpse() if self._isolation else ({}, "")
+            events.append(Underway(run_ids, (time.monotonic() - began) / len(run_ids), *glimpse))
         return {"events": events, "done": not self._unreported}
 
     def _start(self, assignment: Assignment) -> None:

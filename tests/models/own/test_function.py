@@ -165,10 +165,10 @@ def test_a_mistake_gets_one_line_and_writes_nothing(replicate, model, study, cau
 
 
 def test_a_result_that_is_no_dict_of_numbers_fails_with_the_reason():
-    write("def train(seed): return [0.5, {'label': 'cat'}][seed]", "seeds = 2")
+    write("def train(seed): return [0.5, {'label': ['cat']}][seed]", "seeds = 2")
     first, second = run().runs.error
     assert "must give a dict of numbers; got 0.5" in first
-    assert "label must be a number; got 'cat'" in second
+    assert "label must be a number or text; got ['cat']" in second
 
 
 def test_a_class_that_sets_a_version_keeps_its_ids_and_an_edit_is_still_seen(no_ray):
@@ -227,15 +227,6 @@ def test_init_copies_the_example_and_overwrites_nothing(replicate):
     assert (
         "2800 to do" in replicate("run", "new folder/theta_lambda_robustness.toml", "--dry-run")[1]
     )
-
-
-def test_the_example_with_a_fixed_gate_is_the_shipped_learner():
-    Path("same.toml").write_text(
-        f'model = "{Path(api.__file__).parents[1]}/search_spaces/adaptive_theta.py:train"\n'
-        '[fixed]\ngate = "fixed"\ntheta = 0.7'
-    )
-    shipped = api.run("theta_lambda", seeds=1, set={"theta": 0.7, "lambda": 0.4})
-    assert api.run("same.toml").runs.accuracy.item() == shipped.runs.accuracy.item()
 
 
 NOTEBOOK = """
