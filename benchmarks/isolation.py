@@ -3,6 +3,8 @@
 import contextlib
 import runpy
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -81,6 +83,19 @@ def plain_milliseconds(folder):
     return 1000 * statistics.median(end - start for start, end in pairwise(times))
 
 
+def compare_as_command(folder):
+    """The PyTorch function as a script: as a study's command, and in a new interpreter each time."""
+    source = FUNCTIONS["PyTorch, with an optimiser"]
+    (folder / "fit.py").write_text(f"{source}import json\nprint(json.dumps(train(0)))")
+    (folder / "study.toml").write_text('command = "python fit.py"')
+    began = time.perf_counter()
+    for _ in range(5):
+        subprocess.run([sys.executable, "fit.py"], cwd=folder, capture_output=True, check=True)
+    plain = 1000 * (time.perf_counter() - began) / 5
+    isolated = isolated_milliseconds(folder)
+    print(f"That as a script: {plain:.0f} ms on its own, and {isolated:.0f} ms as a command")
+
+
 if __name__ == "__main__":
     print(f"{'ms per run':<28}{'in a loop':>10}{'isolated':>10}{'the cost':>10}")
     for name, source in FUNCTIONS.items():
@@ -90,3 +105,5 @@ if __name__ == "__main__":
             (folder / "study.toml").write_text('model = "model.py:train"')
             isolated, plain = isolated_milliseconds(folder), plain_milliseconds(folder)
         print(f"{name:<28}{plain:10.2f}{isolated:10.2f}{isolated - plain:10.2f}")
+    with tempfile.TemporaryDirectory() as temporary:
+        compare_as_command(Path(temporary))

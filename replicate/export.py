@@ -35,7 +35,8 @@ def export_study(
     """Build it under another name, so that an interruption leaves no half of one."""
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{target} is not empty. Name a new folder.")
-    partial = target.absolute().with_name(f".{target.absolute().name}.partial")
+    target = target.resolve()
+    partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
         store = Store(str(partial / "results"))

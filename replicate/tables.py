@@ -60,7 +60,7 @@ def _run_tables(
         "runs": pa.table(
             stored("run_id", "seed", "status", "seconds")
             | parameters
-            | _columns([json.loads(record.metrics) for record in records])
+            | _beside(parameters, _columns([json.loads(record.metrics) for record in records]))
             | {
                 "caveat": pa.array(
                     [caveats[id(condition)] for _, condition in present], pa.string()
@@ -112,6 +112,15 @@ def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
     return {name: _typed([as_cell(row.get(name)) for row in rows]) for name in names}
 
 
+def _beside(parameters: Iterable[str], metrics: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """Rename a metric of one model that is a parameter of another."""
+    taken = {name.lower() for name in parameters}
+    return {
+        f"reported_{name}" if name.lower() in taken else name: column
+        for name, column in metrics.items()
+    }
+
+
 def _typed(cells: list[Any]) -> pa.Array:
     """A metric that is text in some runs makes its whole column text."""
     if str in set(map(type, cells)):
@@ -130,5 +139,6 @@ def _unnest(keys: pa.Table, nested: Sequence[str | None]) -> pa.Table:
             for table, length in zip(tables, lengths, strict=True)
             for cell in table.get(name, [None] * length)
         ]
-        result = result.append_column(name, pa.array(cells))
+        ((free_name, column),) = _beside(keys.column_names, {name: pa.array(cells)}).items()
+        result = result.append_column(free_name, column)
     return result

@@ -32,7 +32,7 @@ class BatchProgress:
         self._last_line = 0.0
         self.underway: Sequence[str] = ()  # a line for each run that is training
         self._bar = Progress(
-            BarColumn(bar_width=None), TextColumn("{task.description}", markup=False), console=out
+            BarColumn(bar_width=20), TextColumn("{task.description}", markup=False), console=out
         )
         self._live = Live(console=out, transient=True, get_renderable=self._render)
         self._task = self._bar.add_task("", total=1)

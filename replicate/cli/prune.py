@@ -12,18 +12,22 @@ from trainables.errors import InputError, plural
 LISTED = 20
 
 
-def command(*, delete: bool = False, store: StoreOption = DEFAULT_STORE) -> None:
+def command(
+    *, delete: bool = False, unplanned: bool = False, store: StoreOption = DEFAULT_STORE
+) -> None:
     """List the files, checkpoints and weights that no study uses any more. Records always stay.
 
     Parameters
     ----------
     delete
         Delete them.
+    unplanned
+        Also take those of runs that are up to date, but that no study's last command planned.
     """
     opened = Store(store)
     if not opened.record_files():
         raise InputError(f"the store {opened.root} holds no run. Name another with --store.")
-    unused = sorted(find_unused(opened), key=lambda one: -sum(one.sizes.values()))
+    unused = sorted(find_unused(opened, unplanned), key=lambda one: -sum(one.sizes.values()))
     if not unused:
         out.print("Every file in the store is in use.")
         return
@@ -37,4 +41,4 @@ def command(*, delete: bool = False, store: StoreOption = DEFAULT_STORE) -> None
         delete_unused(opened, unused)
         out.print(f"Deleted {total}.")
     else:
-        out.print(f"No study uses these: {total}. `replicate prune --delete` deletes them.")
+        out.print(f"No study uses these: {total}. --delete deletes them.")

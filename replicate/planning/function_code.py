@@ -1,176 +1,84 @@
 """From a function object, as in a notebook, to code: a pickle, and a module that loads it."""
 
-import dis
-import functools
-import hashlib
 import io
+import json
+import os
 import pickle
+import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-import cloudpickle
-
-from trainables.errors import InputError
+from replicate.planning import pickling
+from trainables.errors import InputError, last_line
 from trainables.own.code import FUNCTION_MODULE, MAX_BYTES, Code, collect, hash_source
-from trainables.own.locations import OURS, is_users
+from trainables.own.locations import import_path
 
 PICKLE = f"{FUNCTION_MODULE}.pickle"
-# What says where a class was written, or is made anew from the rest.
-INCIDENTAL = {"__dict__", "__weakref__", "__firstlineno__", "_abc_impl", "__slotnames__"}
+SOURCE = """\
+import importlib, pathlib, pickle
+NAMED = {paths!r}
+train, assigned = pickle.loads(pathlib.Path({pickle!r}).read_bytes())
+for (module, name), value in assigned.items():
+    setattr(importlib.import_module(module), name, value)
+"""
 
 
-@dataclass(frozen=True)
-class PickledFunction:
-    """A function with the globals and closures that it uses."""
+def function_code(function: Callable[..., Any], folder: Path, included: Sequence[str]) -> Code:
+    """Collect the function with its globals and closures, and the modules beside it."""
+    code = collect(folder, "", "", included, watched=())
+    files, hashes = dict(code.files), dict(code.hashes)
+    assigned = _assigned_variables(_files_reached(_pickle(function)[2], folder)[0], folder)
+    content, identity, describer = _pickle((function, assigned))
+    reached_files, reached_hashes = _files_reached(describer, folder)
+    source = SOURCE.format(paths=sorted(describer.paths), pickle=PICKLE).encode()
+    files |= reached_files | {f"{FUNCTION_MODULE}.py": source, PICKLE: content}
+    hashes |= reached_hashes | {f"{FUNCTION_MODULE}.py": hash_source(source), PICKLE: identity}
+    return replace(code, module=FUNCTION_MODULE, attribute="train", files=files, hashes=hashes)
 
-    content: bytes
-    identity: str  # the same in every session that defines it alike
-    modules: Sequence[str]  # of the user's, which it refers to by name
-    paths: Sequence[str]  # the absolute ones among its texts
 
-
-def pickle_function(function: Callable[..., Any]) -> PickledFunction:
+def _pickle(value: Any) -> tuple[bytes, str, pickling.Describer]:
     try:
-        _Pickler(file := io.BytesIO()).dump(function)
-        content = file.getvalue()
-        if len(content) > MAX_BYTES:
+        pickling.Pickler(file := io.BytesIO()).dump(value)
+        if (size := file.tell()) > MAX_BYTES:
             raise InputError(
-                f"the function and the globals that it uses take {len(content) >> 20} MiB, and the "
-                f"limit is {MAX_BYTES >> 20}. Save the large ones, and pass that file as `data`."
+                f"the function and the globals that it uses take {size >> 20} MiB, and the limit "
+                f"is {MAX_BYTES >> 20}. Save the large ones, and pass that file as `data`."
             )
-        describer = _Describer()
-        identity = describer.digest(function)
+        describer = pickling.Describer()
+        return file.getvalue(), describer.digest(value), describer
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise InputError(
             f"the function uses a global that cannot be sent to a worker ({error}). Create that "
             "object inside the function."
         ) from error
-    return PickledFunction(content, identity, sorted(describer.modules), sorted(describer.paths))
 
 
-def function_code(function: PickledFunction, folder: Path, included: Sequence[str]) -> Code:
-    code = collect(folder, "", "", included, watched=())
-    files, hashes = dict(code.files), dict(code.hashes)
-    for module in function.modules:
+def _files_reached(
+    describer: pickling.Describer, folder: Path
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    files, hashes = dict[str, bytes](), dict[str, str]()
+    for module in sorted(describer.modules):
         reached = collect(folder, module, "", [], watched=())
         files |= reached.files
         hashes |= reached.hashes
-    source = (
-        f"import pathlib, pickle\nNAMED = {list(function.paths)!r}\n"
-        f"train = pickle.loads(pathlib.Path({PICKLE!r}).read_bytes())\n"
-    ).encode()
-    files |= {f"{FUNCTION_MODULE}.py": source, PICKLE: function.content}
-    hashes |= {f"{FUNCTION_MODULE}.py": hash_source(source), PICKLE: function.identity}
-    return replace(code, module=FUNCTION_MODULE, attribute="train", files=files, hashes=hashes)
+    return files, hashes
 
 
-def _reduce_cached(obj: Any) -> Any:
-    """A notebook's function under `lru_cache` would go by its name, which no worker knows."""
-    if isinstance(obj, functools._lru_cache_wrapper) and obj.__module__ == "__main__":
-        return functools.cache, (obj.__wrapped__,)
-    return None
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sends what a notebook defines by value, and the rest by name."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        return _reduce_cached(obj) or super().reducer_override(obj)
-
-
-class _Describer(pickle._Pickler):
-    """Hashes what cloudpickle would send, less cell numbers, line numbers and memory addresses."""
-
-    def __init__(self) -> None:
-        self._hash = hashlib.sha256()
-        super().__init__(SimpleNamespace(write=self._hash.update), protocol=4)
-        self.modules: set[str] = set()
-        self.paths: set[str] = set()
-        self._entered: dict[int, tuple[int, Any]] = {}
-
-    def digest(self, value: Any) -> str:
-        self.dump(value)
-        return self._hash.hexdigest()[:20]
-
-    def memoize(self, obj: Any) -> None:
-        """Whether two equal texts or tuples are one object differs between sessions."""
-        if isinstance(obj, str) and obj.startswith(("/", "~/")) and "\n" not in obj:
-            self.paths.add(obj)
-        if not isinstance(obj, str | bytes | tuple):
-            super().memoize(obj)  # type: ignore[misc]
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, FunctionType | type) and self._has_name(obj):
-            return NotImplemented
-        if isinstance(obj, FunctionType | type) and id(obj) in self._entered:  # recursion
-            return list, ((self._entered[id(obj)][0],),)
-        if isinstance(obj, FunctionType | type):
-            self._entered[id(obj)] = len(self._entered), obj
-        if (parts := self._parts(obj)) is not None:
-            return list, ((type(obj).__name__, *parts),)
-        reducer = cloudpickle.Pickler.dispatch_table.get(type(obj))
-        return _reduce_cached(obj) or (reducer(obj) if reducer else NotImplemented)
-
-    def _parts(self, obj: Any) -> Sequence[Any] | None:
-        torch = sys.modules.get("torch")
-        if isinstance(obj, FunctionType):
-            return self._of_function(obj)
-        if isinstance(obj, type) and obj.__module__ == "builtins":
-            return [obj.__name__]
-        if isinstance(obj, type):
-            members = {name: item for name, item in vars(obj).items() if name not in INCIDENTAL}
-            return obj.__name__, obj.__bases__, members
-        if isinstance(obj, CodeType):
-            counts = obj.co_argcount, obj.co_posonlyargcount, obj.co_kwonlyargcount, obj.co_flags
-            names = obj.co_names, obj.co_varnames, obj.co_freevars
-            return obj.co_code, obj.co_exceptiontable, obj.co_consts, names, counts
-        if isinstance(obj, ModuleType):
-            self._note_module(obj.__name__)
-            return [obj.__name__]
-        if isinstance(obj, Path):
-            return [str(obj)]
-        if type(obj) in (set, frozenset):
-            return sorted(obj, key=repr)
-        if torch and isinstance(obj, torch.Tensor) and obj.layout == torch.strided:
-            content = obj.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
-            return str(obj.dtype), tuple(obj.shape), obj.requires_grad, content
-        return None
-
-    def _of_function(self, function: FunctionType) -> Sequence[Any]:
-        instructions = list(_instructions(function.__code__))
-        names = {one.argval for one in instructions if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        imported = (one.argval for one in instructions if one.opname == "IMPORT_NAME")
-        self.modules.update(filter(None, imported))
-        scope = function.__globals__
-        return (
-            function.__code__,
-            {name: scope[name] for name in sorted(names & scope.keys())},
-            [cell.cell_contents for cell in function.__closure__ or ()],
-            [function.__defaults__, function.__kwdefaults__, vars(function)],
-        )
-
-    def _has_name(self, obj: Any) -> bool:
-        """Whether a worker can import it, so that its module's files count in its place."""
-        found: Any = sys.modules.get(obj.__module__)
-        for name in obj.__qualname__.split("."):
-            found = getattr(found, name, None)
-        if found is not obj or obj.__module__ == "__main__":
-            return False
-        self._note_module(obj.__module__)
-        return True
-
-    def _note_module(self, name: str) -> None:
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if file and is_users(file) and name.partition(".")[0] not in OURS:
-            self.modules.add(name)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def _assigned_variables(files: Iterable[str], folder: Path) -> dict[tuple[str, str], Any]:
+    """Find the modules' variables that a fresh import would lack, as after `config.LR = 1`."""
+    names = (file.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file in files)
+    if not (modules := sorted(name for name in names if name in sys.modules)):
+        return {}
+    command = [sys.executable, "-P", "-m", pickling.__name__, *modules]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([import_path(), str(folder)])}
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise InputError(f"cannot import {', '.join(modules)} anew: {last_line(done.stderr)}")
+    fresh, ours = json.loads(last_line(done.stdout)), pickling.describe_variables(modules)
+    changed = (key.partition(":") for key in sorted(ours) if ours[key] != fresh.get(key))
+    return {(module, name): getattr(sys.modules[module], name) for module, _, name in changed}

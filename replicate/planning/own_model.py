@@ -74,10 +74,10 @@ def load_own_model(
         name = f"command: {' '.join(words)}"
         source = command_code(words, study.metrics, folder, _included(study, folder))
     elif function:
-        from replicate.planning.function_code import function_code, pickle_function
+        from replicate.planning.function_code import function_code
 
         name = study.model
-        source = function_code(pickle_function(function), folder, _included(study, folder))
+        source = function_code(function, folder, _included(study, folder))
     elif hook:
         name, source = _file_model(hook, study, study_folder)
         name = f"{study.model}+{name}"

@@ -110,6 +110,8 @@ class Plan:
     def label(self, run: Run[Any]) -> str:
         study = self.study
         values = {**_labels(study, self.sources[run.source]), **public_values(run.parameters)}
+        if command := self.sources[run.source].choice.command:
+            values |= {"model": " ".join(command.split()[:2])} if "model" in values else {}
         names = [*SOURCE_KEYS, *study.named_parameters()]
         shown = [key for key in names if key in values and key not in study.fixed]
         return " ".join([*(f"{key}={as_cell(values[key])}" for key in shown), f"seed={run.seed}"])

@@ -76,7 +76,7 @@ _TYPES = {
     "cpus": pa.int64(),
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record.__annotations__])
-FORMAT_1_SCHEMA = pa.schema(list(SCHEMA)[: SCHEMA.get_field_index("inputs")])
+FORMAT_1_COLUMNS = SCHEMA.get_field_index("inputs")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from replicate.storage.locations import place
 from replicate.storage.places import Place
-from replicate.storage.record import EPOCH, FORMAT_1_SCHEMA, SCHEMA, Record
+from replicate.storage.record import EPOCH, FORMAT_1_COLUMNS, SCHEMA, Record
 from trainables.errors import InputError
 from trainables.parquet import encode_table
 
@@ -114,7 +114,8 @@ class Store:
         self._ids_in[name] = []
         try:
             file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-            if file.schema_arrow not in (SCHEMA, FORMAT_1_SCHEMA):
+            columns = list(file.schema_arrow)  # a later format only adds to those of the first
+            if columns != list(SCHEMA)[: max(len(columns), FORMAT_1_COLUMNS)]:
                 raise ValueError("its columns are not the store's")
             ids = file.read(["run_id"], use_threads=False)["run_id"].to_pylist()
             rows = _rows(file.read(use_threads=False)) if any(map(wanted, ids)) else []

@@ -1,6 +1,7 @@
 """--address, on a running Ray with two cores and one logical GPU."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,8 @@ import pytest
 
 from replicate.engine.cleanup import clean_up
 from replicate.engine.environment import engine_environment
+from tests.lab import write
+from tests.processes import start_grid
 
 pytestmark = pytest.mark.usefixtures("saved")
 
@@ -88,3 +91,29 @@ def test_stacks_on_a_gpu_fraction_store_what_cores_do(replicate, address, reques
     assert stacked.seconds.max() == pytest.approx(stacked.seconds.min(), rel=0.05)  # one stack
     assert stacked.versions.str.contains("torch").all()
     assert ("no card behind" in printed) == stacked.device[0].startswith("cpu")
+
+
+WAITING = """#!/bin/sh
+echo "{\\"total\\": $(cat "$1/in/n")}"
+while [ ! -e "/$2" ]; do sleep 0.1; done
+"""
+
+
+def test_a_command_gets_a_data_folder_on_a_cluster_and_is_seen_while_it_trains(
+    replicate, address, tmp_path
+):
+    baseline = "def train(seed, data):\n    return {'total': int((data / 'in/n').read_text()) + 1}"
+    write(baseline, **{"fit.sh": WAITING, "set/in/n": "7"})
+    Path("lab/mine.toml").write_text(
+        'data = "set"\nvariants.function.model = "my model.py:train"\n'
+        f'variants.script.command = "sh fit.sh {{data}} {str(tmp_path)[1:]}/go"'
+    )
+    with start_grid("lab/mine.toml", "--address", address, keep_ray_variables=True) as driver:
+        driver.wait_until(lambda: "step 1, total 7" in replicate("status")[1])
+        run_id = re.search(r"Training: run (\w+)", replicate("status")[1])[1]
+        assert '{"total": 7}' in replicate("logs", run_id[:6])[1]
+        Path("go").touch()
+        status, printed = driver.finish()
+    assert status == 0, printed
+    assert pd.read_parquet("results/mine/runs.parquet").total.tolist() == [8, 7]
+    assert "Training" not in replicate("status")[1]

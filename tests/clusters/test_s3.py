@@ -270,3 +270,14 @@ def test_a_download_that_is_cut_short_is_an_error_and_is_not_cached(
         cached.write_bytes(b"half")  # as an earlier release could leave it
         assert run().runs["size"].item() == 1000
         server.shutdown()
+
+
+def test_export_and_prune_work_on_s3(replicate, s3, no_ray, saved):
+    write("def train(seed):\n    open('.best', 'w').write('12345')\n    return {'x': 1}")
+    store = ["--store", "s3://lab/tidy"]
+    run(seeds=2, store=store[1])
+    run_id = run(store=store[1]).runs.run_id.item()
+    assert "Deleted 1 file, 5 bytes" in replicate("prune", "--unplanned", "--delete", *store)[1]
+    assert "files take 5 bytes" in replicate("status", *store)[1]
+    assert replicate("export", "mine", "copy", *store)[0] == 0
+    assert replicate("rerun", run_id, "--store", "copy/results")[0] == 0

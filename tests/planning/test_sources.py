@@ -64,6 +64,14 @@ def test_variants_with_their_own_models_are_compared_on_each_data_set(replicate,
         assert replicate("rerun", run_id)[0] == replicate("rerun", run_id, "--current")[0] == 0
 
 
+def test_one_models_metric_leaves_anothers_parameter_alone():
+    study(STUDY.replace("seeds = 3", "seeds = 1"))
+    Path("lab/rule.sh").write_text("""echo '{"score": 1, "lr": 7}'""")
+    results = run()
+    for table in (results.runs, results.curves):
+        assert (set(table.lr.dropna()), set(table.reported_lr.dropna())) == ({1, 2}, {7})
+
+
 def test_an_edit_recomputes_or_is_accepted_for_its_own_model_alone(replicate, no_ray):
     study(STUDY.replace("seeds = 3", "seeds = 1"))
     run()

@@ -30,7 +30,7 @@ def lab(replicate):
 def test_a_colleague_reports_repeats_and_widens_an_exported_study(replicate, no_ray, monkeypatch):
     run(set={"x": 77}, name="private")
     before = run().runs
-    assert replicate("export", "mine", "for them")[0] == 0
+    assert replicate("export", "mine", "lab/../for them")[0] == 0
     assert replicate("export", "mine", "lab")[0] == 2
     for folder in ("lab", "results"):
         shutil.rmtree(folder)
@@ -54,12 +54,16 @@ def test_prune_deletes_only_when_told_and_only_what_no_study_uses(replicate, no_
         Path("results/_store", key).parent.mkdir(exist_ok=True)
         Path("results/_store", key).write_text("")
     files = [Path(folder, ".out/best.txt") for folder in first.run_folder]
-    assert "3 files, 1.0 kB" in replicate("prune")[1]
+    assert "2 files, 0 bytes" in replicate("prune")[1]
+    assert "3 files, 1.0 kB" in replicate("prune", "--unplanned")[1]
     assert [file.exists() for file in files] == [True, True]
-    assert replicate("prune", "--delete")[0] == 0
+    assert replicate("prune", "--unplanned", "--delete")[0] == 0
     assert [file.exists() for file in files] == [True, False]
     assert re.search(r"Last run \d{4}-.*files take 1.0 kB", replicate("status")[1])
 
     assert run(set={"x": 2}, name="other", dry_run=True).runs.run_folder.isna().all()
     assert Path(run().runs.run_folder[1], ".out/best.txt").exists()
     assert len(no_ray) == 3
+    Path("lab/my model.py").write_text(f"{MODEL}X = 1")
+    run()
+    assert "2 files, 2.0 kB" in replicate("prune")[1]

@@ -18,6 +18,8 @@ from trainables.values import Scalar, Value, flattened
 
 # {name}, or {name:--flag} for a switch. Doubled braces stand for themselves.
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^\W\d][\w.-]*)(?::([^{}]+))?\}")
+GROUP = re.compile(r"(?<!\\)\((?!\?)((?:[^()]|\(\?:[^()]*\))*)\)")
+NUMBER = r"(?i:[-+]?(?:\b(?:nan|inf)\b|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))"
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -28,7 +30,7 @@ class Command:
         self, words: Sequence[str], patterns: Mapping[str, str], executables: Sequence[str]
     ) -> None:
         self._words = words
-        self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
+        self._patterns = {name: _widened(pattern) for name, pattern in patterns.items()}
         for name in executables:  # a copy has only a file's content
             Path(name).chmod(0o755)
 
@@ -57,6 +59,18 @@ class Command:
                 "The command printed no metric. Have it print a line such as "
                 '{"loss": 0.3}, or give the study [metrics] patterns that match its output.'
             )
+
+
+def _widened(pattern: str) -> re.Pattern[str]:
+    r"""Let a group for decimals, such as ([\d.]+), take any number. It would read 2e-05 as 2."""
+
+    def widen(group: re.Match[str]) -> str:
+        with suppress(re.error):
+            if re.fullmatch(group[1], "0.5") and not re.fullmatch(group[1], "text"):
+                return f"({NUMBER}|{group[1]})"
+        return group[0]
+
+    return re.compile(GROUP.sub(widen, pattern, count=1))
 
 
 def placeholders(words: Sequence[str]) -> list[str]:

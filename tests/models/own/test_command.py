@@ -94,6 +94,14 @@ def test_a_shell_script_keeps_its_executable_bit_and_gets_the_data(replicate):
     assert replicate("rerun", results.runs.run_id[1])[0] == 0
 
 
+@pytest.mark.parametrize("group", [r"([\d.]+)", r"(\d+(?:\.\d+)?)", r"(\S+)"])
+def test_a_pattern_for_plain_decimals_misses_no_exponent_sign_or_nan(group):
+    rest = f"grid.last = ['2e-05', '-1.5', 'nan']\nmetrics.loss = 'Loss: {group}'"
+    study("printf 'Loss: 0.1, \\nLoss: %s, ' {last}", rest)
+    runs = run().runs
+    assert (runs.loss[:2].tolist(), runs.status[2]) == ([2e-05, -1.5], "diverged")
+
+
 def test_each_way_to_end_badly_has_its_cause():
     script = """
     import sys, time

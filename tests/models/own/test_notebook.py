@@ -1,12 +1,13 @@
 """A function that is in no file, as in a notebook or at a prompt."""
 
 import threading
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import replicate as api
-from replicate.planning.function_code import pickle_function
+from replicate.planning.pickling import Describer
 
 pytestmark = pytest.mark.usefixtures("replicate", "no_ray", "saved")
 
@@ -71,8 +72,8 @@ def test_a_function_without_source_gets_a_verdict_and_is_reused(replicate, no_ra
     ],
 )
 def test_its_identity_is_all_that_it_uses_and_nothing_else(old, new):
-    before, after = (pickle_function(define(text)) for text in (CELL, CELL.replace(old, new)))
-    assert (before.identity == after.identity) == ("UNUSED" in old)
+    before, after = (Describer().digest(define(text)) for text in (CELL, CELL.replace(old, new)))
+    assert (before == after) == ("UNUSED" in old)
 
 
 def test_a_module_beside_the_notebook_travels_and_counts(monkeypatch):
@@ -82,6 +83,18 @@ def test_a_module_beside_the_notebook_travels_and_counts(monkeypatch):
     assert api.run(train, quiet=True).runs.x.item() == 1
     Path("beside_notebook.py").write_text("def f(): return 2")
     assert api.run(train, quiet=True).runs.x.item() == 2
+
+
+def test_a_variable_that_is_assigned_in_a_module_travels_and_counts(monkeypatch, no_ray):
+    monkeypatch.syspath_prepend(".")
+    Path("my_config.py").write_text("SCALE = 1\nOPTIONS = {'shift': 0}")
+    Path("my_net.py").write_text(
+        "import my_config as c\ndef train(seed): return {'x': c.SCALE + c.OPTIONS['shift']}"
+    )
+    net, found = import_module("my_net"), []
+    for net.c.SCALE, net.c.OPTIONS["shift"] in [(1, 0), (5, 0), (5, 2), (1, 0)]:
+        found.append(api.run(net.train, quiet=True).runs.x.item())
+    assert (found, len(no_ray)) == ([1, 5, 7, 1], 3)
 
 
 def test_what_cannot_travel_and_an_unknown_key_are_refused():
