@@ -84,7 +84,7 @@ def plain_milliseconds(folder):
 
 
 def compare_as_command(folder):
-    """The PyTorch function as a script: as a study's command, and in a new interpreter each time."""
+    """Time the PyTorch function as a script: as a command, and in a new interpreter each time."""
     source = FUNCTIONS["PyTorch, with an optimiser"]
     (folder / "fit.py").write_text(f"{source}import json\nprint(json.dumps(train(0)))")
     (folder / "study.toml").write_text('command = "python fit.py"')
