@@ -1,4 +1,4 @@
-"""Pickles what a notebook defines, and hashes it alike in every session.
+"""Pickles what a notebook defines, and hashes it alike after every restart.
 
 As a program, it prints `describe_variables` of the modules that it is given, freshly imported.
 """
@@ -65,7 +65,7 @@ class Describer(pickle._Pickler):
         return self._hash.hexdigest()[:20]
 
     def memoize(self, obj: Any) -> None:
-        """Whether two equal texts or tuples are one object differs between sessions."""
+        """Whether two equal texts or tuples are one object differs between kernels."""
         if isinstance(obj, str) and obj.startswith(("/", "~/")) and "\n" not in obj:
             self.paths.add(obj)
         if not isinstance(obj, str | bytes | tuple):

@@ -16,6 +16,7 @@ import traceback
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -29,6 +30,19 @@ SECONDS_BETWEEN_CHECKS = 0.2
 
 class CommandError(Exception):
     """A command failed. The message says all that there is to say."""
+
+
+@dataclass
+class _Child:
+    """The program's process."""
+
+    pid: int
+    status: int | None = None  # once it has ended
+
+    def wait(self, options: int = 0) -> int | None:
+        if self.status is None and (found := os.waitpid(self.pid, options))[0]:
+            self.status = os.waitstatus_to_exitcode(found[1])
+        return self.status
 
 
 def python_target(words: Sequence[str]) -> list[str]:
@@ -53,26 +67,27 @@ def output_lines(words: list[str], on_gpu: bool) -> Generator[str, None, None]:
         os.close(theirs)
 
     last: dict[int, deque[str]] = {stream: deque(maxlen=LINES_IN_ERROR) for stream in pipes}
+    child = _Child(pid)
     try:
-        for stream, line in _lines({ours: stream for stream, (ours, _) in pipes.items()}, pid):
+        for stream, line in _lines({ours: stream for stream, (ours, _) in pipes.items()}, child):
             last[stream].append(line)
             yield line
-    except BaseException:
-        os.kill(pid, signal.SIGKILL)
-        raise
+        child.wait()
     finally:
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if status:
+        if child.status is None:
+            os.kill(pid, signal.SIGKILL)
+            child.wait()
+    if status := child.status:
         how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
         *earlier, last_words = last[2] or last[1] or ["it printed nothing"]
         raise CommandError("\n".join([*earlier, f"The command {how}: {last_words}"]))
 
 
-def _lines(streams: dict[int, int], pid: int) -> Iterator[tuple[int, str]]:
+def _lines(streams: dict[int, int], child: _Child) -> Iterator[tuple[int, str]]:
     """Read until the pipes close, or until the program has ended and left them to its children."""
     unread = dict.fromkeys(streams, b"")
     while unread:
-        has_ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        has_ended = child.wait(os.WNOHANG) is not None
         ready = select.select(list(unread), [], [], 0 if has_ended else SECONDS_BETWEEN_CHECKS)[0]
         for pipe in list(unread) if has_ended else ready:
             content = os.read(pipe, 2**20) if pipe in ready else b""  # all that a pipe can hold

@@ -159,3 +159,11 @@ def test_a_command_that_could_not_work_is_refused_before_any_compute(no_ray, com
 def test_each_kind_of_value_in_a_command(value, filled):
     words = ["--x", "{x}", "--y={x}", "z={x}", "{x:--on}", "{{x}}"]
     assert fill_in(words, {"x": value}) == shlex.split(filled)
+
+
+def test_the_shipped_example_needs_no_data(replicate):
+    assert replicate("init", "spoken_digits")[0] == 0
+    results = api.run("spoken_digits.toml", seeds=2, quiet=True)
+    assert results.runs.accuracy.min() > 0.3
+    assert "not testable" not in set(results.verdicts.verdict)
+    assert Path(results.runs.run_folder[0], "net.pt").exists()
