@@ -108,7 +108,8 @@ def test_a_command_gets_a_data_folder_on_a_cluster_and_is_seen_while_it_trains(
         'data = "set"\nvariants.function.model = "my model.py:train"\n'
         f'variants.script.command = "sh fit.sh {{data}} {str(tmp_path)[1:]}/go"'
     )
-    with start_grid("lab/mine.toml", "--address", address, keep_ray_variables=True) as driver:
+    options = ["--address", address, "--gpus-per-trial", 0.5]
+    with start_grid("lab/mine.toml", *options, keep_ray_variables=True) as driver:
         driver.wait_until(lambda: "step 1, total 7" in replicate("status")[1])
         run_id = re.search(r"Training: run (\w+)", replicate("status")[1])[1]
         assert '{"total": 7}' in replicate("logs", run_id[:6])[1]
