@@ -55,7 +55,6 @@ class Collector:
         ]
         self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
         self._computed = self._failed = 0
-        self._has_given_up = False
         self._metrics: set[str] = set()
         is_known = all(source.model.metrics is not None for source in plan.sources)
         first_runs = [] if is_known else plan.runs[: len(plan.conditions)]
@@ -79,12 +78,12 @@ class Collector:
         import_module("replicate.reporting.pipeline")  # slow, and a core is free while Ray loads
         while (to_do := ledger.to_do()) and not self._failed:
             for source in dict.fromkeys(run.source for run in to_do):
-                if self._has_given_up:
-                    break
                 self._recorder = self._recorders[source]
                 self._recorder.write()
                 try:
-                    self._collect_batch(engine, [run for run in to_do if run.source == source])
+                    runs = [run for run in to_do if run.source == source]
+                    if not self._collect_batch(engine, runs):
+                        break
                 finally:
                     self._recorder.write()
                     self.listener.batch_ended()
@@ -97,7 +96,8 @@ class Collector:
     def write_tables(self) -> None:
         self.outbox.attempt(self._publisher.prepare_tables())
 
-    def _collect_batch(self, engine: Engine, runs: Sequence[Run[Any]]) -> None:
+    def _collect_batch(self, engine: Engine, runs: Sequence[Run[Any]]) -> bool:
+        """Return whether the study should go on."""
         estimates = estimate_runs(self.ledger.plan, runs)
         ids = set() if self._recomputes else {run.id for run in runs}
         resumed = self.outbox.patiently(lambda: self._recorder.usable_checkpoints(ids))
@@ -113,10 +113,10 @@ class Collector:
             self._recorder.write_if_due()
             if not self._computed and FAILURES_BEFORE_STOP <= self._failed < len(runs):
                 log.info(f"Stopping: the first {self._failed} runs all failed.")
-                self._has_given_up = True
-                return
+                return False
             self._warn_of_unknown_metrics(recorded)
             self._write_tables_if_due()
+        return True
 
     def _record(self, event: Event) -> Event:
         event = self._recorder.add(event)

@@ -52,6 +52,7 @@ def _run_tables(
     kind = {"data_kind": pa.array(kinds, pa.string())}
     keys = pa.table(stored("run_id", "seed") | parameters | kind)
     curves = [ledger.records[run.id].curve if run.wants_curve else None for run, _ in present]
+    metrics = _columns([json.loads(record.metrics) for record in records])
     root = ledger.store.file("").absolute()
     folders = [record.run_folder and str(root / record.run_folder) for record in records]
     return {
@@ -60,7 +61,7 @@ def _run_tables(
         "runs": pa.table(
             stored("run_id", "seed", "status", "seconds")
             | parameters
-            | _beside(parameters, _columns([json.loads(record.metrics) for record in records]))
+            | {_metric_column(name, parameters): column for name, column in metrics.items()}
             | {
                 "caveat": pa.array(
                     [caveats[id(condition)] for _, condition in present], pa.string()
@@ -112,13 +113,9 @@ def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
     return {name: _typed([as_cell(row.get(name)) for row in rows]) for name in names}
 
 
-def _beside(parameters: Iterable[str], metrics: dict[str, pa.Array]) -> dict[str, pa.Array]:
+def _metric_column(metric: str, parameters: Iterable[str]) -> str:
     """Rename a metric of one model that is a parameter of another."""
-    taken = {name.lower() for name in parameters}
-    return {
-        f"reported_{name}" if name.lower() in taken else name: column
-        for name, column in metrics.items()
-    }
+    return f"reported_{metric}" if metric.lower() in map(str.lower, parameters) else metric
 
 
 def _typed(cells: list[Any]) -> pa.Array:
@@ -139,6 +136,5 @@ def _unnest(keys: pa.Table, nested: Sequence[str | None]) -> pa.Table:
             for table, length in zip(tables, lengths, strict=True)
             for cell in table.get(name, [None] * length)
         ]
-        ((free_name, column),) = _beside(keys.column_names, {name: pa.array(cells)}).items()
-        result = result.append_column(free_name, column)
+        result = result.append_column(_metric_column(name, keys.column_names), pa.array(cells))
     return result

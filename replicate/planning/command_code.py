@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from replicate.planning.study import Study
@@ -37,7 +36,7 @@ def check_command(study: Study, folder: Path, parameters: Collection[str]) -> li
             hint = suggest(name, known) or ". Put it in [fixed] or [grid], or double its braces."
             raise InputError(f"the command has {{{name}}}, which is no parameter{hint}")
     for name in parameters:
-        if name not in used and not study.varies("model", "command"):
+        if name not in used and not study.compares_models:
             raise InputError(f"the command never uses {name}. Add {{{name}}} to it.")
     _check_program(words, folder)
     _check_patterns(study, parameters)
@@ -80,29 +79,21 @@ def command_code(
     named = [os.path.normpath(text) for text in texts if _is_file_within(text, folder)]
     scripts = [name for name in named if name.endswith(".py")]
     target = python_target(words)
-    module = target[1] if target[:1] == ["-m"] else ""
     code = collect(folder, "", "", [*included, *(name for name in named if name not in scripts)])
-    parts = [(Path(name).parent, Path(name).stem) for name in scripts]
-    files, hashes = dict(code.files), dict(code.hashes)
     for script in scripts:
-        files[script] = (folder / script).read_bytes()
-        hashes[script] = hash_source(files[script])
-    for parent, name in [*parts, *([(Path(), f"{module}.__main__")] if module else [])]:
-        # Packages elsewhere are no part of the id, and count as inputs once a run imports them.
-        reached = collect(folder / parent, name, "", [], watched=())
-        files |= {(parent / path).as_posix(): content for path, content in reached.files.items()}
-        hashes |= {(parent / path).as_posix(): value for path, value in reached.hashes.items()}
+        content = (folder / script).read_bytes()
+        code = code.with_file(script, content, hash_source(content))
+        code = code.with_module(Path(script).stem, within=Path(script).parent)
+    if target[:1] == ["-m"]:
+        code = code.with_module(f"{target[1]}.__main__")
 
-    executables = sorted(name for name in files if shutil.which(folder / name))
+    executables = sorted(name for name in code.files if shutil.which(folder / name))
     source = (
         "from trainables.own.command import Command\n"
         f"NAMED = {[text for text in texts if text.startswith(('/', '~/'))]!r}\n"
         f"train = Command({list(words)!r}, {patterns!r}, {executables!r})\n"
-    ).encode()
-    files[f"{COMMAND_MODULE}.py"], hashes[f"{COMMAND_MODULE}.py"] = source, hash_source(source)
-    return replace(
-        code, module=COMMAND_MODULE, attribute="train", files=files, hashes=hashes, watched=[]
     )
+    return code.with_entry(COMMAND_MODULE, source)
 
 
 def _is_file_within(text: str, folder: Path) -> bool:

@@ -7,13 +7,12 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from replicate.planning import pickling
 from trainables.errors import InputError, last_line
-from trainables.own.code import FUNCTION_MODULE, MAX_BYTES, Code, collect, hash_source
+from trainables.own.code import FUNCTION_MODULE, MAX_BYTES, Code, collect
 from trainables.own.locations import import_path
 
 PICKLE = f"{FUNCTION_MODULE}.pickle"
@@ -28,43 +27,36 @@ for (module, name), value in assigned.items():
 
 def function_code(function: Callable[..., Any], folder: Path, included: Sequence[str]) -> Code:
     """Collect the function with its globals and closures, and the modules beside it."""
-    code = collect(folder, "", "", included, watched=())
-    files, hashes = dict(code.files), dict(code.hashes)
-    assigned = _assigned_variables(_files_reached(_pickle(function)[2], folder)[0], folder)
-    content, identity, describer = _pickle((function, assigned))
-    reached_files, reached_hashes = _files_reached(describer, folder)
-    source = SOURCE.format(paths=sorted(describer.paths), pickle=PICKLE).encode()
-    files |= reached_files | {f"{FUNCTION_MODULE}.py": source, PICKLE: content}
-    hashes |= reached_hashes | {f"{FUNCTION_MODULE}.py": hash_source(source), PICKLE: identity}
-    return replace(code, module=FUNCTION_MODULE, attribute="train", files=files, hashes=hashes)
-
-
-def _pickle(value: Any) -> tuple[bytes, str, pickling.Describer]:
     try:
-        pickling.Pickler(file := io.BytesIO()).dump(value)
-        if (size := file.tell()) > MAX_BYTES:
-            raise InputError(
-                f"the function and the globals that it uses take {size >> 20} MiB, and the limit "
-                f"is {MAX_BYTES >> 20}. Save the large ones, and pass that file as `data`."
-            )
-        describer = pickling.Describer()
-        return file.getvalue(), describer.digest(value), describer
+        (first_look := pickling.Describer()).dump(function)
+        beside = _with_modules(collect(folder, "", "", []), first_look.modules)
+        sent = function, _assigned_variables(beside.files, folder)
+        content = _pickle(sent)
+        identity = (describer := pickling.Describer()).digest(sent)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise InputError(
             f"the function uses a global that cannot be sent to a worker ({error}). Create that "
             "object inside the function."
         ) from error
+    code = _with_modules(collect(folder, "", "", included, watched=()), describer.modules)
+    source = SOURCE.format(paths=sorted(describer.paths), pickle=PICKLE)
+    return code.with_file(PICKLE, content, identity).with_entry(FUNCTION_MODULE, source)
 
 
-def _files_reached(
-    describer: pickling.Describer, folder: Path
-) -> tuple[dict[str, bytes], dict[str, str]]:
-    files, hashes = dict[str, bytes](), dict[str, str]()
-    for module in sorted(describer.modules):
-        reached = collect(folder, module, "", [], watched=())
-        files |= reached.files
-        hashes |= reached.hashes
-    return files, hashes
+def _pickle(value: Any) -> bytes:
+    pickling.Pickler(file := io.BytesIO()).dump(value)
+    if (size := file.tell()) > MAX_BYTES:
+        raise InputError(
+            f"the function and the globals that it uses take {size >> 20} MiB, and the limit "
+            f"is {MAX_BYTES >> 20}. Save the large ones, and pass that file as `data`."
+        )
+    return file.getvalue()
+
+
+def _with_modules(code: Code, modules: Iterable[str]) -> Code:
+    for module in sorted(modules):
+        code = code.with_module(module)
+    return code
 
 
 def _assigned_variables(files: Iterable[str], folder: Path) -> dict[tuple[str, str], Any]:

@@ -123,7 +123,7 @@ def _joined(texts: Iterable[str]) -> str:
 
 def _labels(study: Study, source: Source) -> dict[str, str]:
     choice, labels = source.choice, {}
-    if study.varies("model", "command"):
+    if study.compares_models:
         labels["model"] = choice.model or choice.command or ""
     if study.varies("data") and choice.data and source.data.path:
         labels["data"] = choice.data
@@ -175,7 +175,7 @@ def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition
     positions = {source.choice: position for position, source in enumerate(sources)}
     labels = [_labels(study, source) for source in sources]
     selectors = [{}] if study.curves is None else study.curves
-    is_canonical = not (examples or study.varies("model", "command"))
+    is_canonical = not (examples or study.compares_models)
     conditions: dict[Any, Condition] = {}
     for variant, changes in (study.variants or {"": {}}).items():
         for values in product(*study.grid.values()):

@@ -88,7 +88,7 @@ def _find_sources(
             named = place(choice.data)
             location = str(folder / named.path if isinstance(named, LocalPlace) else named)
         signature = own_model and own_model.signature
-        if study.varies("model", "command") and signature and signature.data == "none":
+        if study.compares_models and signature and signature.data == "none":
             location = None
         store, data = (str(place(one).absolute()) for one in (options.store, location or "."))
         if signature and location and is_within(os.path.normpath(store), os.path.normpath(data)):

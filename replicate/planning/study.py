@@ -78,9 +78,13 @@ class Study(BaseModel):
         return any(key in table for table in (self.grid, *self.variants.values()) for key in keys)
 
     @property
+    def compares_models(self) -> bool:
+        return self.varies("model", "command")
+
+    @property
     def only_model(self) -> str:
         """The model, unless there may be several."""
-        return "" if self.varies("model", "command") else self.model
+        return "" if self.compares_models else self.model
 
 
 def shipped_studies() -> dict[str, Path]:

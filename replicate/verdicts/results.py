@@ -50,7 +50,7 @@ class Results:
         implied = {name for variant in study.variants.values() for name in variant}
         implied.update(study.searched)
         # Several models differ in their defaults too, which makes no axis.
-        others = ["variant"] if study.varies("model", "command") else self.planned
+        others = ["variant"] if study.compares_models else self.planned
         names = dict.fromkeys([*study.grid, *others])
         return [name for name in names if self.planned.get(name, [])[1:] and name not in implied]
 
@@ -111,7 +111,7 @@ class Results:
     def for_analysis(self) -> "Results":
         """Give every run a value on every axis, as pandas can neither select nor group by null."""
         results, planned = self, self.header.parameters
-        for axis in self.header.study.grid if self.header.study.varies("model", "command") else ():
+        for axis in self.header.study.grid if self.header.study.compares_models else ():
             results = results._repeated_along(axis)
 
         def label(table: "pd.DataFrame") -> "pd.DataFrame":

@@ -7,7 +7,7 @@ import ast
 import hashlib
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
@@ -37,6 +37,26 @@ class Code:
     @property
     def digest(self) -> str:
         return hash_bytes(repr(sorted(self.hashes.items())).encode())
+
+    def with_file(self, name: str, content: bytes, digest: str) -> "Code":
+        return replace(
+            self, files={**self.files, name: content}, hashes={**self.hashes, name: digest}
+        )
+
+    def with_module(self, module: str, within: Path = Path()) -> "Code":
+        """Add a module in a subfolder, and those beside it that its import statements reach.
+
+        Packages elsewhere are no part of the id, and count as inputs once a run imports them.
+        """
+        reached = collect(self.folder / within, module, "", [], watched=())
+        files = {(within / name).as_posix(): content for name, content in reached.files.items()}
+        hashes = {(within / name).as_posix(): digest for name, digest in reached.hashes.items()}
+        return replace(self, files={**self.files, **files}, hashes={**self.hashes, **hashes})
+
+    def with_entry(self, module: str, source: str) -> "Code":
+        """Add a generated module, whose `train` is the model."""
+        code = self.with_file(f"{module}.py", source.encode(), hash_source(source.encode()))
+        return replace(code, module=module, attribute="train", watched=[])
 
 
 def hash_bytes(content: bytes) -> str:

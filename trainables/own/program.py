@@ -1,8 +1,5 @@
 """Starts a command's program from a run's process, and reads what it prints."""
 
-import atexit
-import gc
-import io
 import os
 import random
 import re
@@ -11,15 +8,14 @@ import select
 import shutil
 import signal
 import sys
-import threading
 import traceback
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from trainables.own import script_end
 from trainables.own.locations import OUR_ROOT, is_users
 from trainables.own.step_log import COMMAND_VARIABLE
 
@@ -143,10 +139,6 @@ def _run_python(target: list[str]) -> int:
         report.stack[:] = [one for one in report.stack if not one.filename.startswith((ours, "<"))]
         print("".join(report.format()), end="", file=sys.stderr)
         status = 1
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    for file in [*(item for item in gc.get_objects() if type(item) in kinds), sys.stdout]:
-        with suppress(Exception):
-            file.flush()
+    script_end.finish_threads_and_exit_handlers()
+    script_end.flush(script_end.open_files())
     return status

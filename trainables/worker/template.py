@@ -8,7 +8,6 @@ import atexit
 import ctypes
 import faulthandler
 import gc
-import io
 import os
 import pickle
 import resource
@@ -26,7 +25,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainables.own import tracing
+from trainables.own import script_end, tracing
 from trainables.own.code import collect
 from trainables.own.code_copy import CodeCopy
 from trainables.own.locations import is_copy, is_users
@@ -128,8 +127,7 @@ class Template:
             execution.checkpoints, execution.explain = request.checkpoints.get, self._explain
             for outcome in execution.outcomes(runs):
                 self._hand_over(outcome, send, is_last=outcome.run_id == runs[-1].id)
-            threading._shutdown()  # type: ignore[attr-defined]  # waits for the run's threads
-            atexit._run_exitfuncs()
+            script_end.finish_threads_and_exit_handlers()
             self._flush()
         except BaseException:
             traceback.print_exc()
@@ -173,9 +171,7 @@ class Template:
                 raise ImportError(f"its copy of {' or '.join(code.watched)} differs")
 
     def _flush(self) -> None:
-        for file in (sys.stdout, sys.stderr, *self._files):
-            with suppress(Exception):
-                file.flush()
+        script_end.flush(self._files)
         self._libc.fflush(None)
 
 
@@ -194,9 +190,8 @@ def _file_offsets() -> dict[int, int]:
 
 def _open_files() -> list[Any]:
     """Find the files that the import left open, such as a log."""
-    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
     gc.unfreeze()
-    return [item for item in gc.get_objects() if type(item) in kinds]
+    return script_end.open_files()
 
 
 def _can_fork() -> bool:
