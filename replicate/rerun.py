@@ -1,6 +1,7 @@
 """Computes one stored run again, without Ray, in the way that a worker would."""
 
 import json
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -27,11 +28,19 @@ from trainables.contract import Model, Run
 from trainables.errors import InputError
 from trainables.own.code import Code
 from trainables.own.locations import import_path
+from trainables.stopping import StopRule
 from trainables.worker.compatibility import describe_versions
 from trainables.worker.events import Event, Outcome
 from trainables.worker.execution import Execution, train_here
 from trainables.worker.isolation import CannotImportError, Isolation
 from trainables.worker.shared_data import Packed, pack_data
+
+
+def _same_stop(record: Record) -> StopRule:
+    """Make a rule that ends a run where a search has ended it."""
+    curve = json.loads(record.curve or "")
+    last = [name for name, values in curve.items() if values[-1] is not None and name != "step"]
+    return StopRule(last, 1, {curve["step"][-1]: math.inf})
 
 
 class Rerun:
@@ -57,7 +66,8 @@ class Rerun:
         fingerprints = code_fingerprints(self.model, code)
         self._origin = Origin(stored.model, stored.model_version, self.data, code, fingerprints)
         self._check = InputCheck(self._lists, fingerprints, current_roots(code))
-        self.run = Run(stored.run_id, self.values, stored.seed, bool(stored.curve))
+        stop = _same_stop(stored) if stored.status == "stopped" else None
+        self.run = Run(stored.run_id, self.values, stored.seed, bool(stored.curve), stop=stop)
 
     def changes(self) -> Changes:
         """List the inputs that differ from those of the stored run."""
@@ -109,7 +119,7 @@ class Rerun:
             recorder.write()
             outbox.settle()
 
-    def _likelihood(self, record: Record) -> tuple[bool, bool, bool]:
+    def _likelihood(self, record: Record) -> tuple[bool, ...]:
         """Rank a run's records by which the user most likely has in a table."""
         inputs = self._lists.of(record)
         known = inputs.fingerprints if inputs else {}
@@ -118,7 +128,12 @@ class Rerun:
             self._lists, code if ":" in record.model else known, inputs.roots if inputs else []
         )
         is_set_aside = SET_ASIDE in self._decisions.open_changes(record, {})
-        return not is_set_aside, not check.compare(inputs), record.status != "failed"
+        return (
+            not is_set_aside,
+            not check.compare(inputs),
+            record.has_ended,
+            record.status != "failed",
+        )
 
     def _load_model(self, is_current: bool) -> tuple[Model[Any, Any], Code | None]:
         stored, inputs = self.stored, self._lists.of(self.stored)

@@ -9,6 +9,7 @@ from replicate.options import RunOptions
 from replicate.planning.header import Generation, Header
 from replicate.planning.plan import Plan
 from replicate.planning.source import Source
+from replicate.search.candidate import Contest
 from replicate.search.replay import SearchReplay
 from replicate.storage.decisions import Decisions
 from replicate.storage.freshness import Check, InputCheck
@@ -84,12 +85,12 @@ class StudyLedger(Ledger):
     def is_searching(self) -> bool:
         return bool(self.search and not self.search.is_over)
 
-    def lacks_winner(self) -> bool:
+    def contests_without_winner(self) -> list[Contest]:
         contests = self.search.contests if self.search else []
-        return any(contest.is_over and not contest.winner for contest in contests)
+        return [contest for contest in contests if contest.is_over and not contest.winner]
 
     def is_complete(self) -> bool:
-        return not self.to_do() and not self.lacks_winner()
+        return not self.to_do() and not self.contests_without_winner()
 
     def check_again(self) -> list[str]:
         """List the inputs that have changed since the study began.

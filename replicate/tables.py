@@ -24,7 +24,8 @@ PROVENANCE = (
 def build_tables(ledger: Ledger, plan: Plan, search: SearchReplay | None) -> dict[str, pa.Table]:
     tables = _run_tables(ledger, plan, plan.entries)
     if search:
-        tables["search_runs"] = _run_tables(ledger, plan, search.runs.values())["runs"]
+        of_search = _run_tables(ledger, plan, search.runs.values())
+        tables |= {"search_runs": of_search["runs"], "search_curves": of_search["curves"]}
         tables["candidates"] = _candidates(search, list(plan.study.grid))
     return tables
 
@@ -90,20 +91,23 @@ def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
     rows, outcomes = [], []
     for contest in search.contests:
         first = contest.conditions[0]
-        shared = {name: first.cells.get(name) for name in axes}
-        shared |= {"variant": first.variant} if first.variant else {}
+        is_apart = search.settings.per_condition
+        shared = {name: first.cells.get(name) for name in axes} if is_apart else {}
+        if first.variant and (is_apart or search.settings.variants):
+            shared["variant"] = first.variant
         for candidate in contest.candidates:
-            rows.append((shared if search.settings.per_condition else {}) | candidate.values)
+            rows.append(shared | candidate.values)
             outcomes.append(
                 (
                     candidate.number,
                     candidate.state,
                     candidate.first_look,
+                    candidate.stopped_at,
                     candidate.score,
                     candidate is contest.winner,
                 )
             )
-    kinds = (pa.int64(), pa.string(), pa.float64(), pa.float64(), pa.bool_())
+    kinds = (pa.int64(), pa.string(), pa.float64(), pa.float64(), pa.float64(), pa.bool_())
     columns = zip(CANDIDATE_COLUMNS, kinds, zip(*outcomes, strict=True), strict=True)
     return pa.table(_columns(rows) | {name: pa.array(cells, kind) for name, kind, cells in columns})
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_type_hints
 
 from trainables.errors import InputError
+from trainables.stopping import StopRule
 from trainables.values import Value
 
 if TYPE_CHECKING:  # a user's function that needs no NumPy should not depend on its version
@@ -18,7 +19,7 @@ if TYPE_CHECKING:  # a user's function that needs no NumPy should not depend on 
 
 Columns = Mapping[str, Sequence[Any]]
 Arrays = Mapping[str, "NDArray[Any]"]
-Status = Literal["ok", "diverged", "failed"]
+Status = Literal["ok", "diverged", "failed", "stopped"]  # only a search stops runs
 # How far a data set can speak for a paper's claims: in full, on directions only, or not at all.
 Evidence = Literal["original", "stand-in", "generated"]
 
@@ -122,6 +123,7 @@ class Run(Generic[P]):
     wants_weights: bool = False
     keep: Sequence[str] | None = None  # patterns for the files to keep; None keeps all
     source: int = 0  # which of a study's models and data sets it is of
+    stop: StopRule | None = None  # a search's, which may end the run early
 
     def keeps(self, file: str) -> bool:
         """Whether a pattern matches the file's path, its name, or a folder that holds it."""
@@ -171,8 +173,12 @@ class Context:
     def report_progress(self, run: Run[Any], share_done: float) -> None:
         """Say how far a run is, if it is so long that the display would otherwise stand still."""
 
-    def report_step(self, run: Run[Any], row: Mapping[str, float]) -> None:
-        """Hand over a row of the curve, which is then kept even if the run fails."""
+    def report_step(self, run: Run[Any], row: Mapping[str, float], is_final: bool = True) -> None:
+        """Hand over a row of the curve, which is then kept even if the run fails.
+
+        A search may end the run here, by an exception that the model must let pass. A row that
+        is not final may be handed over again with other values.
+        """
 
 
 class Model(ABC, Generic[P, D]):
@@ -222,6 +228,9 @@ class Model(ABC, Generic[P, D]):
     def may_guide_search(self, metric: str) -> bool:
         """False for what is measured on test data."""
         return not re.search(r"(?<![A-Za-z])(test|TEST)(?![a-z])|Test(?![a-z])", metric)
+
+    def check_measures(self, metric: str, parameters: P) -> None:
+        """Raise InputError if a run with these parameters would lack one of `metrics`."""
 
     def estimate_seconds(self, run: Run[P], data: D) -> float | None:
         """A rough cost on one core, for packing and the time left. Measured times correct it."""

@@ -25,13 +25,13 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="00e0954a90e1d8c",
+        code="6a4344bc31813af",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),
     "curiosity": Release(
         version=1,
-        code="6e760497d5cfb43",
+        code="33645d755d6a6fb",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }

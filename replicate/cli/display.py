@@ -56,10 +56,12 @@ class Terminal(Listener):
         for size in plan.sizes:
             out.print(f"Data: {size}")
         if search := plan.study.search:
-            scope = " in each condition" if search.per_condition else ""
+            scope = " in each variant" if search.variants else ""
+            scope = " in each condition" if search.per_condition else scope
             out.print(
-                f"Search: {search.candidates} candidates for {', '.join(search.space)}{scope}, on "
-                f"{search.seeds} seeds of their own; at most {count_runs(plan.study)} runs in all"
+                f"Search: {search.candidates} candidates for {', '.join(plan.study.searched)}"
+                f"{scope}, on {plural(search.seeds, 'seed')} of their own; at most "
+                f"{count_runs(plan.study)} runs in all"
             )
         if options.recompute:
             out.print("Every run is computed again. The old records stay in the store.")
@@ -94,8 +96,11 @@ class Terminal(Listener):
         if search := self._ledger.search:
             candidates = [one for contest in search.contests for one in contest.candidates]
             judged = sum(candidate.state != "pending" for candidate in candidates)
-            total = search.settings.candidates * len(search.contests)
-            ending = "; replicating the winner" if search.is_over else ""
+            total = sum(
+                len(contest.candidates) if contest.is_over else search.settings.candidates
+                for contest in search.contests
+            )
+            ending = "; now the replication" if search.is_over else ""
             out.print(f"Search: {judged} of {total} candidates judged{ending}")
         if (more := self._ledger.plan.more_seeds) and self._computed:
             conditions = plural(

@@ -46,6 +46,10 @@ def command(
     before = json.loads(stored.metrics)
     for name, value in json.loads(again.metrics).items():
         out.print(f"  {name}: {value} (stored: {before.get(name, 'none')})")
+    if again.status == "stopped":
+        out.print(
+            f"  Stopped at step {json.loads(again.curve or '')['step'][-1]}, as in its search"
+        )
     if again.error:
         out.print(f"  Diverged: {again.error}")
     if caveat := model.caveat(model.make_parameters(rerun.values), info):

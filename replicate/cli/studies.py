@@ -96,6 +96,8 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
     state = f"{ledger.count_stored()} of {len(ledger.runs)} runs stored"
     if diverged:
         state += f" ({len(diverged)} diverged)"
+    if stopped := ledger.with_status("stopped"):
+        state += f" ({len(stopped)} stopped early)"
     if ledger.search and ledger.search.timed_out:
         state += f", {len(ledger.search.timed_out)} timed out in the search"
     if left:
@@ -111,8 +113,10 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         out.print(f"  and {len(glimpses) - RUNS_LISTED} more are training")
     if left and any(key.startswith("runs/") for key in find_unsent(ledger.store)):
         out.print("  More finished runs wait on this machine. Running the study delivers them.")
-    if ledger.lacks_winner():
-        out.print("  The search has no winner: its candidates diverged or timed out.")
+    for contest in ledger.contests_without_winner()[:RUNS_LISTED]:
+        is_apart = ledger.search and ledger.search.contests[1:] and contest.conditions[0].variant
+        whose = f" for {contest.conditions[0].variant}" if is_apart else ""
+        out.print(f"  The search has no winner{whose}: its candidates diverged or timed out.")
     for cause, count in Counter(record.error for _, record in diverged).most_common(CAUSES_LISTED):
         run = next(run for run, record in diverged if record.error == cause)
         others = f" and {count - 1} more" if count > 1 else ""

@@ -5,7 +5,7 @@ from typing import Any
 
 from replicate.planning import claims
 from replicate.planning.plan import Plan
-from replicate.planning.search_space import CANDIDATE_COLUMNS, Search
+from replicate.planning.search_space import CANDIDATE_COLUMNS, Dimension, Search
 from replicate.planning.study import Study
 from replicate.planning.values import ParameterRules
 from trainables.contract import RESERVED, Model, check_metric_names
@@ -21,11 +21,12 @@ def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
             raise unknown_name(f"{rules.name} metric", metric, known)
     for name in study.named_parameters():
         values = [variant[name] for variant in study.variants.values() if name in variant]
+        for searched, dimension in study.search.dimensions if study.search else ():
+            values += dimension.extremes if searched == name else []
         if values[1:]:
             rules.distinct(name, values)  # as one column must hold them all
-    for model in models if study.search else ():
-        assert study.search
-        _check_search(study.search, study, model, rules)
+    if study.search:
+        _check_space(study.search, study, rules)
     checked = []
     for claim in study.claims:
         try:
@@ -57,24 +58,45 @@ def check_columns(study: Study, model: Model[Any, Any], defaults: Collection[str
     check_metric_names(model.name, model.metrics or (), parameters)
 
 
-def _check_search(
-    search: Search, study: Study, model: Model[Any, Any], rules: ParameterRules
-) -> None:
-    for metric in search.metrics:
-        if metric == "seconds" or not model.may_guide_search(metric):
-            allowed = [score for score in model.metrics or () if model.may_guide_search(score)]
-            raise InputError(
-                f"a search is scored on validation data alone, and {metric} is not such a score. "
-                f"{model.name} has: {', '.join(allowed) or 'none'}."
-            )
-    for name, dimension in search.space.items():
-        rules.distinct(name, dimension.extremes)
-        if rules.listed[name].takes_hook and ":" in str(dimension.extremes):
-            raise InputError(f"a search cannot choose among functions. Put {name} in [grid].")
-        if rules.listed[name].kind is int and (dimension.uniform or dimension.log_uniform):
-            raise InputError(f"{name} is a whole number: search it with integer = [LOW, HIGH].")
+def check_searchable(plan: Plan) -> None:
+    """Refuse a search that test data would guide, or whose values a model cannot take."""
+    search = plan.study.search
+    for condition in plan.conditions if search else ():
+        assert search
+        source, offered = plan.sources[condition.source], search.space_of(condition.variant)
+        space = {name: one for name, one in offered.items() if name in source.rules.listed}
+        for metric in (
+            search.metrics if space or not (search.variants or search.per_condition) else ()
+        ):
+            _check_search_metric(metric, source.model, condition.parameters)
+        for name, dimension in space.items():
+            _check_dimension(name, dimension, source.rules)
+
+
+def _check_search_metric(metric: str, model: Model[Any, Any], parameters: Any) -> None:
+    if metric == "seconds" or not model.may_guide_search(metric):
+        allowed = [score for score in model.metrics or () if model.may_guide_search(score)]
+        raise InputError(
+            f"a search is scored on validation data alone, and {metric} is not such a score. "
+            f"{model.name} has: {', '.join(allowed) or 'none'}."
+        )
+    model.check_measures(metric, parameters)
+
+
+def _check_dimension(name: str, dimension: Dimension, rules: ParameterRules) -> None:
+    rules.distinct(name, dimension.extremes)
+    if rules.listed[name].takes_hook and ":" in str(dimension.extremes):
+        raise InputError(f"a search cannot choose among functions. Put {name} in [grid].")
+    if rules.listed[name].kind is int and (dimension.uniform or dimension.log_uniform):
+        raise InputError(f"{name} is a whole number: search it with integer or log_integer.")
+
+
+def _check_space(search: Search, study: Study, rules: ParameterRules) -> None:
+    for name in study.searched:
+        if name not in rules.listed:
+            raise unknown_name(f"{rules.name} parameter", name, rules.listed)
     cheaper = rules.all_canonical(search.early_stopping.fixed if search.early_stopping else {})
-    if shared := cheaper.keys() & {*search.space, *study.grid}:
+    if shared := cheaper.keys() & {*study.searched, *study.grid}:
         raise InputError(
             f"[search.early_stopping] cannot fix {min(shared)}, which the study varies."
         )

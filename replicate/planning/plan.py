@@ -162,7 +162,8 @@ def count_runs(study: Study) -> int:
     """Count the runs; with a search, `max_seeds` or several models, the most that it can take."""
     per_condition = study.looks[-1]
     if search := study.search:
-        first_look = search.early_stopping.seeds if search.early_stopping else 0
+        stopping = search.early_stopping
+        first_look = stopping.seeds if stopping and not stopping.on_steps else 0
         per_condition *= search.replicate
         per_condition += search.candidates * (search.seeds + first_look)
     return per_condition * math.prod(map(len, study.grid.values())) * (len(study.variants) or 1)
@@ -170,14 +171,15 @@ def count_runs(study: Study) -> int:
 
 def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition]:
     """Cross a canonical study's variants and grid. A searched parameter gets a placeholder."""
-    space = study.search.space if study.search else {}
-    examples = {name: dimension.extremes[0] for name, dimension in space.items()}
     positions = {source.choice: position for position, source in enumerate(sources)}
     labels = [_labels(study, source) for source in sources]
     selectors = [{}] if study.curves is None else study.curves
-    is_canonical = not (examples or study.compares_models)
+    is_canonical = not (study.search or study.compares_models)
     conditions: dict[Any, Condition] = {}
     for variant, changes in (study.variants or {"": {}}).items():
+        space = study.search.space_of(variant) if study.search else {}
+        examples = {name: dimension.extremes[0] for name, dimension in space.items()}
+        own_space = study.search.variants.get(variant, {}) if study.search else {}
         for values in product(*study.grid.values()):
             point = dict(zip(study.grid, values, strict=True))
             position = positions[choice_of(study, variant, point)]
@@ -185,7 +187,7 @@ def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition
             given = {
                 name: value if is_canonical else rules.canonical(name, value)
                 for name, value in (study.fixed | examples | changes | point).items()
-                if name not in SOURCE_KEYS and (name in rules.listed or name in changes)
+                if name not in SOURCE_KEYS and (name in rules.listed or name in changes | own_space)
             }
             rules.check_complete(given)
             condition = Condition(
@@ -197,7 +199,7 @@ def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition
                 for selector in selectors
             )
             # An axis that the model lacks gives the same condition again.
-            identity = model.name, model.version, tuple(cells.items())
+            identity = model.name, model.version, tuple(cells.items()), variant if own_space else ""
             first = conditions.setdefault(identity, replace(condition, wants_curve=wants_curve))
             if first.variant != variant:
                 raise InputError(f"the variants {first.variant} and {variant} are one setting.")

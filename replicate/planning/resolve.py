@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from replicate.options import RunOptions
-from replicate.planning.checks import check_columns, check_study, unplanned_values
+from replicate.planning.checks import check_columns, check_searchable, check_study, unplanned_values
 from replicate.planning.own_model import IN_MEMORY, OwnModel, load_own_model
 from replicate.planning.plan import Condition, Plan, canonical_study, expand_conditions
 from replicate.planning.registry import find_model
@@ -58,6 +58,7 @@ def make_plan(source: str | InlineStudy, options: RunOptions) -> Plan:
         check_columns(study, sources[position].model, condition.values)
 
     plan = Plan(study, sources, conditions, text, options.keep_models, _sizes(sources, conditions))
+    check_searchable(plan)
     if options.keep_models and not any(model.has_weights for model in models):
         raise InputError(f"--keep-models does not apply: {plan.model_names} hands back no weights.")
     if options.cpus_per_trial > 1 and not any(source.code for source in sources):

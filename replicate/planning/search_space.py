@@ -9,8 +9,11 @@ from trainables.values import flattened
 
 STRICT = ConfigDict(extra="forbid", frozen=True, strict=True)
 Range = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
+WholeRange = Annotated[list[int], Field(min_length=2, max_length=2)]
 MAX_CANDIDATES = 10_000
-CANDIDATE_COLUMNS = ("candidate", "candidate_state", "first_look", "candidate_score", "is_winner")
+CANDIDATE_COLUMNS = (
+    "candidate", "candidate_state", "first_look", "stopped_at", "candidate_score", "is_winner",
+)  # fmt: skip
 
 
 class Dimension(BaseModel):
@@ -20,34 +23,63 @@ class Dimension(BaseModel):
 
     log_uniform: Range | None = None
     uniform: Range | None = None
-    integer: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
+    integer: WholeRange | None = None
+    log_integer: WholeRange | None = None
     choice: Annotated[list[Any], Field(min_length=1)] | None = None
 
     @property
     def extremes(self) -> list[Any]:
         """The ends of a range, or all choices."""
-        return self.log_uniform or self.uniform or self.integer or self.choice or []
+        return (
+            self.log_uniform
+            or self.uniform
+            or self.integer
+            or self.log_integer
+            or self.choice
+            or []
+        )
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.integer or self.log_integer)
+
+    @property
+    def is_log(self) -> bool:
+        return bool(self.log_uniform or self.log_integer)
 
     @model_validator(mode="after")
     def _is_one_range(self) -> Self:
         if sum(value is not None for _, value in self) != 1:
-            raise ValueError("give one of log_uniform, uniform, integer and choice.")
+            raise ValueError("give one of log_uniform, uniform, integer, log_integer and choice.")
         if not self.choice and self.extremes[0] >= self.extremes[1]:
             raise ValueError(f"a range is [LOW, HIGH]; got {self.extremes}.")
-        if self.log_uniform and self.log_uniform[0] <= 0:
-            raise ValueError(f"a log-uniform range lies above 0; got {self.log_uniform}.")
+        if self.is_log and self.extremes[0] <= 0:
+            raise ValueError(f"a range on a log scale lies above 0; got {self.extremes}.")
         return self
 
 
+Space = dict[str, Dimension]
+
+
 class EarlyStopping(BaseModel):
-    """A cheap first look at each candidate. One below the median so far goes no further."""
+    """A first look at each candidate. One below the median so far goes no further."""
 
     model_config = STRICT
 
     seeds: int = Field(default=1, ge=1)
     fixed: dict[str, Any] = {}  # such as fewer epochs
+    on_steps: bool = False  # the look is a whole run, which ends as soon as it falls behind
+    from_step: FiniteFloat | None = None  # the first at which it may
 
     _join_nested_keys = field_validator("fixed")(lambda table: flattened(table))
+
+    @model_validator(mode="after")
+    def _is_one_way(self) -> Self:
+        if self.on_steps and self.fixed:
+            raise ValueError("on_steps stops whole runs, and fixed makes short ones. Choose one.")
+        if self.from_step is not None and not self.on_steps:
+            raise ValueError("from_step needs on_steps = true.")
+        return self
 
 
 class Search(BaseModel):
@@ -58,7 +90,9 @@ class Search(BaseModel):
     metric: str | Annotated[list[str], Field(min_length=1)]  # several are averaged
     goal: Literal["maximize", "minimize"]
     candidates: int = Field(ge=1, le=MAX_CANDIDATES)
-    space: dict[str, Dimension] = Field(min_length=1)
+    space: Space = {}
+    variants: dict[str, Space] = {}  # with these, each variant has a winner of its own
+    step: Literal["last", "best"] = "last"
     seeds: int = Field(default=3, ge=1)
     batch: int = Field(default=4, ge=1, le=MAX_CANDIDATES)  # candidates proposed at once
     sampler_seed: int = Field(default=0, ge=0)
@@ -66,14 +100,43 @@ class Search(BaseModel):
     per_condition: bool = False
     replicate: bool = True
 
-    @field_validator("space", mode="before")
-    @classmethod
-    def _join_nested_keys(cls, space: Any) -> Any:
-        def is_dimension(table: Mapping[str, Any]) -> bool:
-            return not any(isinstance(value, dict) for value in table.values())
+    _join_nested_keys = field_validator("space", mode="before")(lambda space: _flattened(space))
 
-        return flattened(space, is_dimension) if isinstance(space, dict) else space
+    @field_validator("variants", mode="before")
+    @classmethod
+    def _join_nested_keys_of_each(cls, variants: Any) -> Any:
+        is_table = isinstance(variants, dict)
+        return {name: _flattened(one) for name, one in variants.items()} if is_table else variants
+
+    @model_validator(mode="after")
+    def _has_a_dimension(self) -> Self:
+        if not self.dimensions:
+            raise ValueError("give a dimension in [search.space] or in [search.variants.NAME].")
+        return self
+
+    def space_of(self, variant: str) -> Space:
+        return self.space | self.variants.get(variant, {})
+
+    @property
+    def dimensions(self) -> list[tuple[str, Dimension]]:
+        """Those of all variants, among which a name may recur."""
+        return [item for space in (self.space, *self.variants.values()) for item in space.items()]
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.goal == "maximize" else -1
+
+    @property
+    def needs_curves(self) -> bool:
+        return self.step == "best" or bool(self.early_stopping and self.early_stopping.on_steps)
 
     @property
     def metrics(self) -> list[str]:
         return [self.metric] if isinstance(self.metric, str) else self.metric
+
+
+def _flattened(space: Any) -> Any:
+    def is_dimension(table: Mapping[str, Any]) -> bool:
+        return not any(isinstance(value, dict) for value in table.values())
+
+    return flattened(space, is_dimension) if isinstance(space, dict) else space

@@ -58,7 +58,7 @@ class Study(BaseModel):
 
     @property
     def searched(self) -> list[str]:
-        return list(self.search.space) if self.search else []
+        return list(dict(self.search.dimensions)) if self.search else []
 
     @property
     def looks(self) -> tuple[int, ...]:
@@ -200,13 +200,24 @@ def _validate(content: Mapping[str, Any], origin: str) -> Study:
         if not values:
             raise InputError(f"{origin}: the axis {key} is empty.")
     in_variants = {name for variant in study.variants.values() for name in variant}
-    for first, second, shared in (
+    tables = [
         ("[fixed]", "[grid]", study.fixed.keys() & study.grid),
         ("[variants]", "[grid] or --set", in_variants & set(study.grid)),
-        ("[search.space]", "[fixed]", study.fixed.keys() & study.searched),
-        ("[search.space]", "[grid] or --set", study.grid.keys() & study.searched),
-        ("[search.space]", "[variants]", in_variants & set(study.searched)),
-    ):
+    ]
+    if search := study.search:
+        tables += [
+            ("[search.space]", "[fixed]", study.fixed.keys() & search.space),
+            ("[search.space]", "[grid] or --set", study.grid.keys() & search.space),
+            ("[search.space]", "[variants]", in_variants & set(search.space)),
+        ]
+        for name, space in search.variants.items():
+            if name not in study.variants:
+                cause = unknown_name("variant", name, study.variants)
+                raise InputError(f"{origin}: [search.variants]: {cause} [variants] declares them.")
+            title = f"[search.variants.{name}]"
+            tables.append((title, "[grid] or --set", study.grid.keys() & space))
+            tables.append((title, f"the variant {name}", study.variants[name].keys() & space))
+    for first, second, shared in tables:
         if shared:
             raise InputError(f"{origin}: {min(shared)} is in both {first} and {second}.")
     for key in SOURCE_KEYS:

@@ -17,7 +17,7 @@ from replicate.storage.record import record_key
 from replicate.storage.store import Store
 from replicate.study_ledger import Slow
 from replicate.underway import Glimpse
-from replicate.verdicts.results import TABLES, Results
+from replicate.verdicts.results import SEARCH_TABLES, TABLES, Results
 from trainables.errors import InputError, unknown_name
 from trainables.parquet import read_header
 
@@ -149,7 +149,7 @@ class StudyFolder:
         (self.place / SUMMARY).delete()
         for name, content in tables.items():
             (self.place / name).write(content)
-        for name in {"search_runs.parquet", "candidates.parquet"} - tables.keys():
+        for name in {f"{table}.parquet" for table in SEARCH_TABLES} - tables.keys():
             (self.place / name).delete()
 
     def outputs(self) -> list[str]:

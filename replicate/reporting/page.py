@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from replicate.reporting import verdict_display, verdict_figures
+from replicate.reporting import search_tables, verdict_display, verdict_figures
 from replicate.reporting.outputs import Outputs
 from replicate.verdicts.judge import Verdict
 from replicate.verdicts.results import Results
@@ -27,7 +27,7 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
         [table for table in (results.search_runs, results.runs) if len(table)] or [results.runs]
     )
     runs = runs.drop_duplicates("run_id")
-    problems = runs[runs["status"] != "ok"]
+    problems = runs[runs["status"].isin(["failed", "diverged"])]
     by_setting: dict[str, list[Verdict]] = {}
     for verdict in verdicts[:MAX_VERDICTS]:
         by_setting.setdefault(verdict.setting, []).append(verdict)
@@ -52,7 +52,8 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
         shared_notes=verdict_display.shared_notes(verdicts),
         overview=[picture for picture in outputs.pictures if picture.name in OVERVIEW],
         pictures=[picture for picture in outputs.pictures if picture.name not in OVERVIEW],
-        tables=outputs.tables,
+        winners=[table for table in outputs.tables if table.title == search_tables.WINNERS],
+        tables=[table for table in outputs.tables if table.title != search_tables.WINNERS],
         problem_counts=problems["status"].value_counts().to_dict(),
         problems=[_problem(run, results) for run in problems.head(MAX_PROBLEMS).to_dict("records")],
         provenance=_provenance(runs, results),
@@ -64,7 +65,7 @@ def _problem(run: dict[Any, Any], results: Results) -> dict[str, str]:
     error = run["error"] if isinstance(run.get("error"), str) else ""
     return {
         "heading": f"{run['run_id']} {run['status']}: "
-        + " ".join(f"{name}={run[name]}" for name in names if name in run),
+        + " ".join(f"{name}={run[name]}" for name in names if pd.notna(run.get(name))),
         "cause": last_line(error),
         "error": error,
     }

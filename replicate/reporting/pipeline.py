@@ -7,9 +7,11 @@ from replicate.reporting import (
     page,
     plotting,
     search_figures,
+    search_tables,
     verdict_display,
     verdict_figures,
 )
+from replicate.reporting.contests import contests_of
 from replicate.reporting.outputs import Outputs
 from replicate.verdicts.judge import judge
 from replicate.verdicts.results import Results
@@ -20,15 +22,25 @@ def analyse(results: Results) -> Outputs:
     results = results.for_analysis()
     header, outputs = results.header, Outputs()
     verdicts = judge(results) if header.planned_runs else []
+    search = header.study.search
+    contests = contests_of(results, search) if search and len(results.candidates) else []
     verdict_display.add_tables(verdicts, outputs)
     with plotting.style():
         verdict_figures.draw(verdicts, outputs)
-        search_figures.analyse(results, outputs)
+        if search and contests:
+            search_tables.add_candidates(contests, search, outputs)
+            search_tables.add_importances(contests, search, outputs)
+            caption = f"{search_tables.describe_score(search)} Data: {header.data.kind}."
+            search_figures.draw(contests, search, caption, outputs)
         if not results.runs.empty:
-            script = None if header.source else analysis_of(header.study.only_model)
+            # A paper's figures compare its conditions under one setting.
+            is_papers = not (header.source or (search and search.variants))
+            script = analysis_of(header.study.only_model) if is_papers else None
             (import_analysis(script) if script else default_figures).analyse(results, outputs)
             outputs.setting = ""
             comparisons.analyse(results, verdicts, outputs)
+    if contests:
+        search_tables.add_winners(contests, results, outputs)
     outputs.files["report.html"] = page.render(results, verdicts, outputs).encode()
     if outputs.missing_glyphs:
         outputs.lines += [plotting.describe_missing(outputs.missing_glyphs), ""]

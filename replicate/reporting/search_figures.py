@@ -1,72 +1,83 @@
-"""A search's candidates, as a table and a figure."""
+"""A search's figures: the best score against the budget, and each contest's candidates."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from replicate.planning.search_space import CANDIDATE_COLUMNS, Dimension
+from replicate.planning.search_space import Search
 from replicate.reporting import plotting
+from replicate.reporting.contests import ContestRows
 from replicate.reporting.outputs import Outputs, file_name
-from replicate.reporting.text_tables import number_format
-from replicate.verdicts.results import Results
 
-MAX_PANELS = 4
+MAX_PANELS = 6
+PANELS_PER_ROW = 3
 MAX_CONTESTS_DRAWN = 12
 
 
-def analyse(results: Results, outputs: Outputs) -> None:
-    header, candidates = results.header, results.candidates
-    search = header.study.search
-    if not search or candidates.empty:
-        return
-    caption = (
-        f"A score is the mean of {' and '.join(search.metrics)} over {search.seeds} seeds that the "
-        f"replication does not use; {search.goal}d. A candidate with a run that diverged or "
-        f"timed out cannot win. Data: {header.data.kind}."
+def draw(contests: Sequence[ContestRows], search: Search, caption: str, outputs: Outputs) -> None:
+    drawn = contests[:MAX_CONTESTS_DRAWN]
+    if scored := [one for one in drawn if one.candidates["candidate_score"].notna().any()]:
+        advice = "A line that still moves near its end has not converged."
+        plotting.save(_draw_progress(scored, search), outputs, "search_progress", [caption, advice])
+    for contest in drawn:
+        if contest.candidates[["first_look", "candidate_score"]].notna().any(axis=None):
+            name = f"search_for_{file_name(contest.label)}" if contest.label else "search"
+            plotting.save(_draw_candidates(contest), outputs, name, [caption])
+
+
+def _draw_progress(contests: Sequence[ContestRows], search: Search) -> Figure:
+    figure = Figure(figsize=(6.2, 3), layout="constrained")
+    axes = figure.subplots()
+    for contest, colour in zip(contests, plotting.series_colours(len(contests)), strict=True):
+        best = contest.best_so_far(search)
+        axes.step(best.index, best, where="post", color=colour, label=contest.label)
+        records = best.dropna().drop_duplicates()
+        axes.plot(records.index, records, "o", color=colour)
+    axes.set(title="Best score so far", xlabel="Candidates tried", ylabel="Validation score")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    _widen_small_values(axes, pd.concat([one.best_so_far(search) for one in contests]))
+    if contests[0].label:
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def _widen_small_values(axes: Axes, scores: "pd.Series[float]") -> None:
+    """Take a log scale for scores such as losses, or the poor ones would hide the rest."""
+    if 0 < 20 * scores.min() < scores.max():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+
+
+def _draw_candidates(contest: ContestRows) -> Figure:
+    candidates, names = contest.candidates, list(contest.space)[:MAX_PANELS]
+    points = pd.DataFrame(
+        map(contest.point, candidates.to_dict("records")), candidates.index, dtype=object
     )
-    if search.early_stopping:
-        caption += " One whose first look was below the median so far was stopped."
-    names = [name for name in candidates if name not in CANDIDATE_COLUMNS]
-    looks = ["first_look"] if search.early_stopping else []
-    rows = [["#", *map(str, names), *["first look"] * len(looks), "score", ""]]
-    styles = {key: number_format(candidates[key]) for key in ("first_look", "candidate_score")}
-    for row in candidates.to_dict("records"):
-        scores = [
-            "-" if pd.isna(row[key]) else f"{row[key]:{styles[key]}}"
-            for key in [*looks, "candidate_score"]
-        ]
-        state = "winner" if row["is_winner"] else row["candidate_state"]
-        rows.append([str(row["candidate"]), *(str(row[name]) for name in names), *scores, state])
-    outputs.table("Search", rows, caption)
-
-    contests = [str(name) for name in names if name not in header.study.searched]
-    groups = candidates.groupby(contests, dropna=False) if contests else [((), candidates)]
-    for position, (values, rivals) in enumerate(groups):
-        label = ",".join(f"{name}={value}" for name, value in zip(contests, values, strict=True))
-        has_scores = rivals[["first_look", "candidate_score"]].notna().any(axis=None)
-        if position < MAX_CONTESTS_DRAWN and has_scores:
-            figure = _draw(rivals, search.space, f"Search {label}".strip())
-            name = f"search_{file_name(label)}".rstrip("_")
-            plotting.save(figure, outputs, name, [caption])
-
-
-def _draw(candidates: pd.DataFrame, space: dict[str, Dimension], title: str) -> Figure:
-    names = list(space)[:MAX_PANELS]
-    figure = Figure(figsize=(3.6 + 2.2 * len(names), 3.2), layout="constrained")
-    panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
-    for axes, name in zip(panels, names, strict=True):
-        x = candidates[name].map(str) if space[name].choice else candidates[name]
-        _draw_panel(axes, x, candidates)
+    n_rows = -(-len(names) // PANELS_PER_ROW)
+    n_columns = -(-len(names) // n_rows)
+    figure = Figure(figsize=(3.6 + 2 * n_columns, 0.8 + 2.4 * n_rows), layout="constrained")
+    panels = list(figure.subplots(n_rows, n_columns, sharey=True, squeeze=False).flat)
+    for axes, name in zip(panels, names, strict=False):
+        dimension = contest.space[name]
+        _draw_panel(axes, points[name].map(str if dimension.choice else float), candidates)
         axes.set_xlabel(name)
-        if space[name].log_uniform:
+        if dimension.is_log:
             axes.set_xscale("log")
+            if dimension.extremes[1] < 100 * dimension.extremes[0]:
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set_major_formatter("{x:g}")
-            axes.minorticks_off()
-    panels[0].set_ylabel("Validation score")
-    panels[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    figure.suptitle(title, x=0.01, ha="left")
+            axes.xaxis.set_minor_locator(NullLocator())
+    for axes in panels[len(names) :]:
+        axes.remove()
+    _widen_small_values(panels[0], candidates["candidate_score"].fillna(candidates["first_look"]))
+    for axes in panels[::n_columns]:
+        axes.set_ylabel("Validation score")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    figure.suptitle(f"Search {contest.label}".strip(), x=0.01, ha="left")
     return figure
 
 

@@ -1,8 +1,11 @@
-"""One point of a search space, and how it has fared."""
+"""The candidates of a search, and the contests in which they meet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from replicate.planning.plan import Condition, Plan
+from replicate.planning.search_space import Search, Space
+from trainables.stopping import Scores, StopRule
 from trainables.values import Value
 
 State = Literal["pending", "stopped", "diverged", "timed out", "complete"]
@@ -17,3 +20,38 @@ class Candidate:
     state: State = "pending"
     first_look: float | None = None  # the score that early stopping went by
     score: float | None = None
+    stopped_at: float | None = None  # the step, if its first runs were ended early
+
+
+@dataclass
+class Contest:
+    """The search for one winner, who serves all of `conditions`."""
+
+    conditions: list[Condition]
+    space: Space
+    candidates: list[Candidate] = field(default_factory=list)
+    is_over: bool = False
+    winner: Candidate | None = None
+    scores_can_change: bool = False  # with an input or a timeout, while the runs keep their ids
+
+    # For stopping on steps. The inner lists follow a candidate's first runs.
+    whole_curves: dict[int, list[Scores]] = field(default_factory=dict)  # by candidate
+    rules: list[StopRule | None] = field(default_factory=list)  # for the current batch
+
+    def pending(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.state == "pending"]
+
+
+def make_contests(plan: Plan, search: Search) -> list[Contest]:
+    """Group the conditions that share a winner. A group with nothing to search has no contest."""
+    groups: dict[int | str, list[Condition]] = {}
+    for position, condition in enumerate(plan.conditions):
+        variant = condition.variant if search.variants else ""
+        groups.setdefault(position if search.per_condition else variant, []).append(condition)
+    contests = []
+    for group in groups.values():
+        known = {name for one in group for name in plan.sources[one.source].rules.listed}
+        offered = search.space_of(group[0].variant)
+        if space := {name: dimension for name, dimension in offered.items() if name in known}:
+            contests.append(Contest(group, space))
+    return contests

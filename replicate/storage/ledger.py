@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from replicate.storage.decisions import Decisions
@@ -34,6 +35,25 @@ class Ledger:
         if new := {run.id: run for run in runs if run.id not in self.runs}:
             self.runs |= new
             self._take(self.store.read(new.__contains__))
+
+    def require(self, runs: Sequence[Run[Any]], needs_curves: bool) -> list[Run[Any]]:
+        """Track a search's runs, of which one that was stopped may be needed further later on.
+
+        Unless curves are needed, none is computed again for its curve alone. Return the runs as
+        they are then required.
+        """
+        self.track(runs)
+        required = []
+        for run in runs:
+            record = self.records.get(run.id)
+            is_bare = record is not None and record.status != "failed" and record.curve is None
+            wanted = replace(run, wants_curve=needs_curves or (run.wants_curve and not is_bare))
+            # Another contest may still wait for the same run, and then goes first.
+            if self.runs[run.id] is run or self.is_stored(self.runs[run.id]):
+                self.runs[run.id] = wanted
+                self._choose(run.id)
+            required.append(wanted)
+        return required
 
     def refresh(self) -> None:
         """Take in what other commands have stored meanwhile."""
@@ -71,8 +91,12 @@ class Ledger:
 
     def is_stored(self, run: Run[Any]) -> bool:
         record = self.records.get(run.id)
-        if record is None or record.status != "ok":
-            return record is not None and record.status == "diverged"
+        if record is None or record.status == "failed":
+            return False
+        if record.status == "stopped":
+            return bool(run.stop and run.stop.first_stop(json.loads(record.curve or "{}")))
+        if record.status == "diverged":  # its curve tells whether it would have been stopped before
+            return record.curve is not None or not run.stop
         return _is_enough(record, run) and (not run.wants_weights or run.id in self.with_weights)
 
     def count_stored(self) -> int:
@@ -82,9 +106,9 @@ class Ledger:
         """Yield another record and the one that counts, where equal inputs gave other results."""
         for run_id, history in self.history.items():
             counted = self.records.get(run_id) if history[1:] else None
-            for other in history if counted and counted.status != "failed" else ():
+            for other in history if counted and counted.has_ended else ():
                 assert counted
-                is_comparable = other.status != "failed" and (
+                is_comparable = other.has_ended and (
                     other.inputs == counted.inputs or self._has_same_inputs(other, counted)
                 )
                 if is_comparable and other.metrics != counted.metrics:
@@ -137,12 +161,14 @@ class Ledger:
             else:
                 self.outdated[run_id] = latest
 
-        def rank(record: Record) -> tuple[bool, bool, bool, float]:
-            """Prefer finished, then complete, then early; of failures, the latest."""
+        def rank(record: Record) -> tuple[int, float, bool, float]:
+            """Prefer finished, then complete, then early; of stopped ones, the longest."""
             time = record.finished_at.timestamp()
             if record.status == "failed":
-                return True, False, False, -time
-            return False, not _is_enough(record, run), not self._was_used(record), time
+                return 2, 0, False, -time
+            if record.status == "stopped":
+                return 1, -len(record.curve or ""), False, time
+            return 0, not _is_enough(record, run), not self._was_used(record), time
 
         if valid:
             self.records[run_id] = min(valid, key=rank) if valid[1:] else valid[0]

@@ -53,6 +53,11 @@ class Record:
     cpus: int = 1
 
     @property
+    def has_ended(self) -> bool:
+        """Whether the run came to its own end, and so has the result that it always gives."""
+        return self.status in ("ok", "diverged")
+
+    @property
     def key(self) -> str:
         """What tells this record from others of its run."""
         return record_key(self.run_id, (self.finished_at - EPOCH) // timedelta(microseconds=1))

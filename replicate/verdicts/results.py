@@ -15,7 +15,8 @@ if TYPE_CHECKING:  # `import replicate` must stay quick
     from replicate.planning.header import Header
 
 NONE = "None"
-TABLES = ("runs", "curves", "items", "verdicts", "candidates", "search_runs")
+SEARCH_TABLES = ("candidates", "search_runs", "search_curves")
+TABLES = ("runs", "curves", "items", "verdicts", *SEARCH_TABLES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Results:
     verdicts: "pd.DataFrame" = field(repr=False)
     candidates: "pd.DataFrame" = field(repr=False)
     search_runs: "pd.DataFrame" = field(repr=False)
+    search_curves: "pd.DataFrame" = field(repr=False)
     missing: int = 0  # planned runs of the whole study that have no row yet
     label: str = field(default="", repr=False)  # the values that set this part apart
 

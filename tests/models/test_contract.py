@@ -15,7 +15,8 @@ from trainables.contract import RESERVED, Context
 from trainables.nmf.data.corpus_file import write_corpus
 
 STUDIES = {
-    "nmf": 'data = "speech.parquet"\n[fixed]\nrank = 4\nlambda = 0.4\n[grid]\ntheta = [0, 0.9]',
+    "nmf": 'data = "speech.parquet"\n[fixed]\nvalidation_per_keyword = 1\n'
+    "rank = 4\nlambda = 0.4\n[grid]\ntheta = [0, 0.9]",
     "curiosity": "[fixed]\nepochs = 2\nhidden = 8\nembedding = 8\n[grid]\nlr = [0.01, 0.1]",
 }
 

@@ -152,7 +152,7 @@ def test_a_bad_search_is_named(replicate, old, new, cause):
 
 def test_test_scores_cannot_guide_a_search(replicate):
     text = STUDY.replace("hill.py:train", "curiosity").replace('"score"', '"comprehension"')
-    Path("hill.toml").write_text(text)
+    Path("hill.toml").write_text(text.partition("depth")[0].replace("rate", "lr"))
     status, printed = replicate("run", "hill.toml")
     assert status == 2
     assert "validation data alone" in printed

@@ -54,7 +54,7 @@ def test_a_folder_of_format_1_opens_whole_with_its_store_and_without(lab, replic
 def test_a_shipped_models_search_of_format_1_is_reused(lab, no_ray, monkeypatch):
     monkeypatch.setattr("replicate.search.sampler.propose", None)
     before = api.load("results/agent").candidates
-    pd.testing.assert_frame_equal(api.run("agent.toml").candidates, before)
+    pd.testing.assert_frame_equal(api.run("agent.toml").candidates[before.columns], before)
     assert no_ray == []
 
 

@@ -47,7 +47,7 @@ def wrap(runs, parameters, claims, curves=EMPTY, items=EMPTY, looks=None, **abou
         is_complete=True,
         **about,
     )
-    return Results("", header, runs, curves, items, EMPTY, EMPTY, EMPTY)
+    return Results("", header, runs, curves, items, EMPTY, EMPTY, EMPTY, EMPTY)
 
 
 def verdict(columns, kind, about=None, **keys):

@@ -64,6 +64,8 @@ def _train_stack(
         # Loaded a second time, so that the host never holds the whole stack's state.
         if history.epochs and (state := context.load_checkpoint(run)):
             stack.restore(row, state)
+        for epoch, earlier in enumerate(history.epochs):
+            context.report_step(run, {"step": epoch, **earlier})
     batches = [draw_batches(run.parameters, scenes, run.seed) for run in runs]
     steps = [
         torch.from_numpy(np.stack(step)).to(stack.device) for step in zip(*batches, strict=True)
@@ -78,6 +80,8 @@ def _train_stack(
         is_due = time.monotonic() - saved_at >= context.checkpoint_seconds * max(1, len(runs) / 8)
         for row, (run, history) in enumerate(zip(runs, histories, strict=True)):
             improved = history.add({name: values[row] for name, values in measures.items()})
+            if not history.divergence:
+                context.report_step(run, {"step": epoch, **history.epochs[-1]})
             if improved and run.wants_weights:
                 history.keep_weights(improved, stack.export(row))
             if is_due and 0 < epoch < last_epoch and not history.divergence:

@@ -235,6 +235,24 @@ def _learn(memory: Memory, rule: Rule, scratch: Scratch, n_rows: int, keyword: i
 
 
 @compiled
+def _gate(y: Doubles, label: int, theta: float) -> int:
+    best = np.argmax(y)
+    confidence = 1 - (y[best] - y[label]) / y.sum()  # equation 2
+    return int(best) if confidence <= theta else label
+
+
+@compiled
+def count_same_choices(heard: Doubles, learned: Indices, labels: Indices, theta: float) -> int:
+    """For how many stimuli a gate is known to choose as an earlier learner did."""
+    for i in range(len(labels)):
+        if theta > 0 and np.isnan(heard[i, 0]):
+            return i
+        if (_gate(heard[i], labels[i], theta) if theta > 0 else labels[i]) != learned[i]:
+            return i
+    return len(labels)
+
+
+@compiled
 def present(
     memory: Memory,
     rule: Rule,
@@ -243,18 +261,18 @@ def present(
     utterances: Indices,
     labels: Indices,
     theta: float,
+    heard: Doubles,
 ) -> Indices:
-    """Learn from each stimulus in turn, and return the keywords that were learned."""
+    """Learn from each stimulus in turn, and return the keywords that were learned.
+
+    `heard` gets the keyword activations by which the gate decided.
+    """
     learned = labels.copy()
-    y = np.empty(len(memory.keywords))
     for i in range(len(utterances)):
         n_rows = _gather(memory, counts, utterances[i], scratch)
         if theta > 0:
-            _decode(memory, rule, scratch, n_rows, y)
-            best = np.argmax(y)
-            confidence = 1 - (y[best] - y[labels[i]]) / y.sum()  # equation 2
-            if confidence <= theta:
-                learned[i] = best
+            _decode(memory, rule, scratch, n_rows, heard[i])
+            learned[i] = _gate(heard[i], labels[i], theta)
         _learn(memory, rule, scratch, n_rows, learned[i])
     return learned
 

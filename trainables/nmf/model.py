@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from trainables.contract import (
     Context,
     DataInfo,
@@ -33,7 +35,8 @@ class NmfModel(Model[NmfParameters, Corpus]):
     libraries = ("numpy", "numba")
     parameters = NmfParameters
     metrics = (
-        "accuracy", "accuracy_after_clean", "chance", "wrong_labels", "corrected", "overruled",
+        "accuracy", "accuracy_after_clean", "validation_accuracy", "chance",
+        "wrong_labels", "corrected", "overruled",
         "n_clean", "n_stimuli", "n_test", "n_keywords",
         "item", "keyword", "answer", "correct", "correct_after_clean",
     )  # fmt: skip
@@ -62,6 +65,13 @@ class NmfModel(Model[NmfParameters, Corpus]):
                 f"{shortest.name} has {shortest.labels.shape[1]} frames, too few for a pair at "
                 f"lag {min(parameters.lags)}. Lower short_lag."
             )
+        fewest = int(np.bincount(data.targets[data.train]).min())
+        if 0 < parameters.validation_per_keyword >= fewest:
+            raise InputError(
+                f"validation_per_keyword is {parameters.validation_per_keyword}, and a keyword has "
+                f"only {fewest} training utterances. Lower it, so that some are left to learn from."
+            )
+        n_validation = parameters.validation_per_keyword * len(data.keywords)
         n_clean, n_stimuli = phase_sizes(parameters, data)
         if n_stimuli == 0:
             raise InputError(
@@ -74,7 +84,7 @@ class NmfModel(Model[NmfParameters, Corpus]):
         return (
             f"{len(data.keywords)} keywords; {n_clean} clean stimuli, then {n_stimuli}{shortfall}; "
             f"{len(data.test)} test items"
-        )
+        ) + (f"; {n_validation} validation items" if n_validation else "")
 
     def caveat(self, parameters: NmfParameters, data: DataInfo) -> str:
         changed = list_changes(parameters, but=("theta", "lambda_", "gate"))
@@ -88,13 +98,21 @@ class NmfModel(Model[NmfParameters, Corpus]):
         return "stand-in"
 
     def may_guide_search(self, metric: str) -> bool:
-        return False  # the protocol has no validation data
+        return metric == "validation_accuracy"
+
+    def check_measures(self, metric: str, parameters: NmfParameters) -> None:
+        if metric == "validation_accuracy" and not parameters.validation_per_keyword:
+            raise InputError(
+                "validation_accuracy needs validation items. Set some of the training utterances "
+                "aside with validation_per_keyword = 5 in [fixed]."
+            )
 
     def estimate_seconds(self, run: Run[NmfParameters], data: Corpus) -> float:
         parameters = run.parameters
         _, n_stimuli = phase_sizes(parameters, data)
         n_tests = n_stimuli / parameters.test_every if run.wants_curve else 1
-        n_decoded = n_tests * len(data.test) + (n_stimuli if parameters.theta > 0 else 0)
+        n_items = len(data.test) + parameters.validation_per_keyword * len(data.keywords)
+        n_decoded = n_tests * n_items + (n_stimuli if parameters.theta > 0 else 0)
         updates = n_decoded * parameters.decode_steps + n_stimuli * (
             parameters.nh + 5 * parameters.nw
         )
@@ -118,6 +136,6 @@ class NmfModel(Model[NmfParameters, Corpus]):
             from trainables.nmf import stack
 
             return stack.train(runs, data, context)
-        from trainables.nmf import learner
+        from trainables.nmf import training
 
-        return learner.train(runs, data)
+        return training.train(runs, data, context)

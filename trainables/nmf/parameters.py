@@ -27,8 +27,11 @@ class NmfParameters:
     short_lag: int = parameter(2, "Frames between the labels of a near pair", ge=1, le=100)
     long_lag: int = parameter(5, "Frames between the labels of a far pair", ge=1, le=100)
 
-    clean_per_keyword: int = parameter(4, "Stimuli a keyword in the clean phase", ge=0)
+    clean_per_keyword: int = parameter(4, "Stimuli per keyword in the clean phase", ge=0)
     stimuli: int = parameter(450, "Stimuli after the clean phase, if the corpus has them", ge=1)
+    validation_per_keyword: int = parameter(
+        0, "Training utterances per keyword that are set aside to score a search", ge=0
+    )
     test_every: int = parameter(10, "Stimuli between the tests of a curve", ge=1)
     gate: Literal["confidence"] = parameter(
         "confidence",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.contract import Result, Run
+from trainables.contract import Result, Run, as_columns
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
 from trainables.seeding import stream
@@ -28,13 +28,14 @@ class Lesson:
     clean: Indices  # utterances shown with their true keyword, and no gate
     stimuli: Indices  # the utterances that follow
     presented: Indices  # the keyword shown with each of `stimuli`
+    tested: Indices  # the corpus's test items, and then those set aside for validation
 
 
 def phase_sizes(parameters: NmfParameters, corpus: Corpus) -> tuple[int, int]:
     """The number of stimuli in the clean phase and after it."""
-    tokens = np.bincount(corpus.targets[corpus.train])
+    tokens = np.bincount(corpus.targets[corpus.train]) - parameters.validation_per_keyword
     clean = int(np.minimum(tokens, parameters.clean_per_keyword).sum())
-    return clean, min(parameters.stimuli, len(corpus.train) - clean)
+    return clean, min(parameters.stimuli, int(tokens.sum()) - clean)
 
 
 def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
@@ -46,6 +47,9 @@ def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
         has_keyword = corpus.targets[shuffled] == keyword
         token_number[has_keyword] = np.arange(has_keyword.sum())
     balanced = shuffled[np.argsort(token_number, kind="stable")]
+    validation, balanced = np.split(
+        balanced, [(token_number < parameters.validation_per_keyword).sum()]
+    )
     n_clean, n_stimuli = phase_sizes(parameters, corpus)
     clean = order.permutation(balanced[:n_clean])
     stimuli = order.permutation(balanced[n_clean : n_clean + n_stimuli])
@@ -55,7 +59,8 @@ def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
     truth = corpus.targets[stimuli]
     is_wrong = noise.random(n_stimuli) < parameters.lambda_
     other = (truth + noise.integers(1, len(corpus.keywords), n_stimuli)) % len(corpus.keywords)
-    return Lesson(clean, stimuli, np.where(is_wrong, other, truth))
+    tested = np.concatenate([corpus.test, validation])
+    return Lesson(clean, stimuli, np.where(is_wrong, other, truth), tested)
 
 
 def draw_prior(parameters: NmfParameters, rows: int, seed: int) -> Iterator[NDArray[np.float32]]:
@@ -74,6 +79,16 @@ def pauses_for_tests(run: Run[NmfParameters], lesson: Lesson) -> list[int]:
     return [*range(0, end, run.parameters.test_every), end] if run.wants_curve else [0, end]
 
 
+def accuracies(
+    corpus: Corpus, lesson: Lesson, activations: NDArray[np.float64]
+) -> dict[str, float]:
+    """Score one test, from its activations (items × keywords)."""
+    correct = activations.argmax(axis=1) == corpus.targets[lesson.tested]
+    test, validation = np.split(correct, [len(corpus.test)])
+    scores = {"accuracy": float(test.mean())}
+    return scores | {"validation_accuracy": float(validation.mean())} if len(validation) else scores
+
+
 def score(
     run: Run[NmfParameters],
     corpus: Corpus,
@@ -85,15 +100,16 @@ def score(
     steps = [len(lesson.clean) + point for point in pauses_for_tests(run, lesson)]
     if not np.isfinite(tests[-1]).all():
         return Result("diverged", error=f"keyword activations are not finite at step {steps[-1]}")
-    answers = tests.argmax(axis=2)
+    answers = tests[:, : len(corpus.test)].argmax(axis=2)
     truth = corpus.targets[lesson.stimuli]
     was_wrong = lesson.presented != truth
     correct = answers == corpus.targets[corpus.test]
-    accuracy = correct.mean(axis=1).tolist()
+    scores = [accuracies(corpus, lesson, activations) for activations in tests]
+    rows = [{"step": step, **row} for step, row in zip(steps, scores, strict=True)]
     return Result(
         metrics={
-            "accuracy": accuracy[-1],
-            "accuracy_after_clean": accuracy[0],
+            **scores[-1],
+            "accuracy_after_clean": scores[0]["accuracy"],
             "chance": 1 / len(corpus.keywords),
             "wrong_labels": int(was_wrong.sum()),
             "corrected": int((was_wrong & (learned == truth)).sum()),
@@ -103,7 +119,7 @@ def score(
             "n_test": len(corpus.test),
             "n_keywords": len(corpus.keywords),
         },
-        curve={"step": steps, "accuracy": accuracy} if run.wants_curve else None,
+        curve=as_columns(rows) if run.wants_curve else None,
         items={
             "item": [corpus.utterances[index].name for index in corpus.test],
             "keyword": [corpus.utterances[index].keyword for index in corpus.test],

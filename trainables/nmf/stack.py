@@ -46,11 +46,13 @@ class LearnerStack:
                 getattr(self, name)[of_seed] = torch.from_numpy(getattr(memory, name)).to(device)
 
     def activations(self, utterances: Tensor) -> Tensor:
-        """Runs × utterances × keywords, for utterances that all runs hear."""
-        passes = torch.split(utterances, ITEMS_PER_TEST_PASS)
+        """Runs × utterances × keywords, for each run's own utterances."""
+        passes = torch.split(utterances, ITEMS_PER_TEST_PASS, dim=1)
         return torch.cat(
             [
-                self._decode(self.audio[:, self._rows[items]], self._counts[items])
+                self._decode(
+                    self.audio[self._runs[:, None, None], self._rows[items]], self._counts[items]
+                )
                 for items in passes
             ],
             dim=1,
@@ -111,11 +113,11 @@ def train(runs: Runs, corpus: Corpus, context: Context) -> Iterator[Result]:
     device = context.stack_device or "cpu"
     stack = LearnerStack(runs, corpus, device)
     lessons = [draw_lesson(run.parameters, corpus, run.seed) for run in runs]
-    clean, stimuli, presented = (
+    clean, stimuli, presented, tested = (
         torch.from_numpy(np.stack([getattr(lesson, part) for lesson in lessons], axis=1)).to(device)
-        for part in ("clean", "stimuli", "presented")
+        for part in ("clean", "stimuli", "presented", "tested")
     )
-    targets, test = (torch.from_numpy(a).to(device) for a in (corpus.targets, corpus.test))
+    targets, test = torch.from_numpy(corpus.targets).to(device), tested.T
     thetas = torch.tensor(
         [run.parameters.theta for run in runs], dtype=torch.float64, device=device
     )

@@ -27,6 +27,7 @@ class Curve:
     def add_step(self, given: Any, must_advance: bool = False) -> None:
         """Take metrics for the step that they name, or else for the next one."""
         metrics = self._checked(given)
+        is_final = must_advance or "step" not in metrics
         step = metrics.pop("step", (self.last_step or 0) + 1)
         if must_advance and self.last_step is not None and not step > self.last_step:
             raise ValueError(f"step must grow, and {step} follows {self.last_step}")
@@ -41,7 +42,7 @@ class Curve:
             self.last_step = step
             row = self._rows.setdefault(step, {"step": step})
             row |= {name: value for name, value in numbers.items() if math.isfinite(value)}
-            self._context.report_step(self._run, row)
+            self._context.report_step(self._run, row, is_final)
 
     def add_final(self, given: Any) -> None:
         self.final |= self._checked(given)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trainables.contract import Arrays, Context, Model, Result, Run
+from trainables.contract import Arrays, Context, Model, Result, Run, as_columns
+from trainables.stopping import Referee, Stopped
 from trainables.worker import gpu
 from trainables.worker.events import Advance, Checkpoint, Event, Notice, Outcome, Started, Step
 
@@ -35,6 +36,7 @@ class Execution(Context):
 
     def outcomes(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
         self._earlier_seconds: dict[str, float] = {}
+        self._referees: dict[str, Referee] = {}  # none in a stack, which trains to its end
         if self.stack_device == "cpu":
             self.emit(Notice("warning: PyTorch finds no card behind a GPU; using the CPU."))
         stacks = self.stack_device and self.model.footprint(runs[0], self.data)
@@ -44,11 +46,16 @@ class Execution(Context):
         results: Iterator[Result] | None = None
         for position, run in enumerate(runs):
             self._start([run])
+            self._referees = {run.id: Referee(run.stop)} if run.stop else {}
             try:
                 results = results or self.model.train(runs[position:], self.data, self)
                 result = next(results)
-            except (Exception, SystemExit) as error:
-                results, result = None, Result("failed", error=self.explain(error))
+            except (Exception, SystemExit, Stopped) as error:
+                cause = "" if isinstance(error, Stopped) else self.explain(error)
+                results, result = None, Result("failed", error=cause)
+            # Also where the model caught the exception, and ended in a way of its own.
+            if (referee := self._referees.get(run.id)) and referee.stopped_at is not None:
+                result = Result("stopped", curve=as_columns(referee.rows()))
             if self.stack_device == "cuda":
                 gpu.release_memory()
             yield self._outcome(run, result)
@@ -94,8 +101,10 @@ class Execution(Context):
     def report_progress(self, run: Run[Any], share_done: float) -> None:
         self.emit(Advance(run.id, share_done))
 
-    def report_step(self, run: Run[Any], row: Mapping[str, float]) -> None:
+    def report_step(self, run: Run[Any], row: Mapping[str, float], is_final: bool = True) -> None:
         self.emit(Step(run.id, row))
+        if run.id in self._referees:
+            self._referees[run.id].observe(row, is_final)
 
     def _start(self, runs: Sequence[Run[Any]]) -> None:
         self.emit(Started([run.id for run in runs]))

@@ -17,7 +17,16 @@ from threadpoolctl import threadpool_limits
 from trainables.contract import Run
 from trainables.worker import gpu
 from trainables.worker.compatibility import describe_versions, differences
-from trainables.worker.events import Checkpoint, Event, Outcome, Refusal, RunFile, Started, Underway
+from trainables.worker.events import (
+    Checkpoint,
+    Event,
+    Outcome,
+    Refusal,
+    RunFile,
+    Started,
+    Step,
+    Underway,
+)
 from trainables.worker.execution import Execution, train_here
 from trainables.worker.isolation import CannotImportError, Isolation
 from trainables.worker.task import Task
@@ -130,6 +139,8 @@ class PackTrainable(tune.Trainable):
     def _emit(self, event: Event) -> None:
         if isinstance(event, Started):
             self._training = event.run_ids, time.monotonic()
+            return
+        if isinstance(event, Step):
             return
         if isinstance(event, Outcome):
             self._training = None

@@ -73,7 +73,9 @@ class StackOfOne:
         return Memory(*(part.cpu().numpy() for part in parts), np.array([stack.clock]))
 
     def activations(self, utterances):
-        return self.stack.activations(torch.tensor(utterances).to(self.device))[0].cpu().numpy()
+        return (
+            self.stack.activations(torch.tensor(utterances[None]).to(self.device))[0].cpu().numpy()
+        )
 
     def present(self, utterances, labels, theta):
         arguments = (utterances, labels, np.array([theta]))
@@ -186,6 +188,65 @@ def test_a_result_depends_neither_on_pack_mates_nor_on_its_curve():
     assert list(train(runs[::-1], corpus)) == alone[::-1]
     with_curves = train([replace(run, wants_curve=True) for run in runs], corpus)
     assert [replace(result, curve=None) for result in with_curves] == alone
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([0, 0.2, 0.5, 0.8, 1]), st.sampled_from([0, 0.05, 0.4]), st.booleans()
+        ),
+        min_size=2,
+        max_size=12,
+    ),
+    st.integers(0, 99),
+)
+def test_conditions_that_share_their_beginning_end_as_they_would_alone(conditions, seed):
+    corpus = make_corpus(train=20)
+    runs = [
+        Run(
+            "",
+            NmfParameters(theta=theta, lambda_=level, rank=9, validation_per_keyword=2),
+            seed,
+            wants_curve,
+        )
+        for theta, level, wants_curve in conditions
+    ]
+    assert list(train(runs, corpus)) == [next(train([run], corpus)) for run in runs]
+
+
+def test_a_condition_that_chooses_as_an_earlier_one_did_is_not_trained(monkeypatch):
+    runs = [Run("", NmfParameters(theta=1, lambda_=level, rank=9), 0, False) for level in (0, 0.4)]
+    results = train(runs, make_corpus(train=20))
+    first = next(results)
+    monkeypatch.setattr(Learner, "present", None)
+    second = next(results)
+    assert second.items == first.items
+    assert second.metrics["wrong_labels"] > first.metrics["wrong_labels"] == 0
+
+
+@on_every_path
+def test_validation_items_are_never_learned_and_are_scored_as_the_equations_say(device):
+    corpus = make_corpus(n_keywords=4, train=20, test=5, frames=(12, 25), sizes=(20, 15))
+    parameters = NmfParameters(lambda_=0.7, rank=3, beta=30, validation_per_keyword=6)
+    results = train([Run("", parameters, seed, False) for seed in (0, 1)], corpus, device)
+    splits = []
+    for seed, result in enumerate(results):
+        lesson, oracle = (
+            draw_lesson(parameters, corpus, seed),
+            DenseLearner(parameters, corpus, seed),
+        )
+        shown = [*lesson.clean, *lesson.stimuli]
+        splits.append(validation := sorted(set(corpus.train) - set(shown)))
+        for utterance, label in zip(
+            shown, [*corpus.targets[lesson.clean], *lesson.presented], strict=True
+        ):
+            oracle.learn(utterance, label)
+        right = [oracle.decode(item).argmax() == corpus.targets[item] for item in validation]
+        assert np.bincount(corpus.targets[validation]).tolist() == [6] * 4
+        assert result.metrics["validation_accuracy"] == np.mean(right) < 1
+        assert len(result.items["item"]) == len(corpus.test)
+    assert splits[0] != splits[1]
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,0 +1,110 @@
+"""A search's tables: the candidates, the parameters that mattered, and each winner."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from replicate.planning.search_space import Dimension, Search
+from replicate.reporting.contests import ContestRows
+from replicate.reporting.outputs import Outputs
+from replicate.reporting.text_tables import number_format
+from replicate.verdicts.results import Results
+
+WINNERS = "Winners of the search"
+MAX_CANDIDATES_IN_TERMINAL = 24
+MAX_CONTESTS_WITH_IMPORTANCES = 12
+MIN_CANDIDATES_FOR_IMPORTANCES = 8
+EDGE_OF_A_RANGE = 0.03
+
+
+def describe_score(search: Search) -> str:
+    step = " at its best step" if search.step == "best" else ""
+    return (
+        f"A score is the mean of {' and '.join(search.metrics)}{step} over {search.seeds} seeds "
+        f"that the replication does not use; {search.goal}d."
+    )
+
+
+def add_candidates(contests: Sequence[ContestRows], search: Search, outputs: Outputs) -> None:
+    everyone = pd.concat([contest.candidates for contest in contests])
+    names = list(dict.fromkeys(name for contest in contests for name in contest.space))
+    titles = {"first_look": "first look"} if search.early_stopping else {}
+    titles["candidate_score"] = "score"
+    styles = {key: number_format(everyone[key].astype(float)) for key in titles}
+    rows = [["for", "#", *names, *titles.values(), ""]]
+    for contest in contests:
+        for row in contest.candidates.to_dict("records"):
+            point = contest.point(row)
+            values = [str(point.get(name, "-")) for name in names]
+            scores = ["-" if pd.isna(row[key]) else f"{row[key]:{styles[key]}}" for key in titles]
+            state = "winner" if row["is_winner"] else row["candidate_state"]
+            if pd.notna(row["stopped_at"]):
+                state += f" at step {row['stopped_at']:g}"
+            rows.append([contest.label, str(row["candidate"]), *values, *scores, state])
+    caption = f"{describe_score(search)} A candidate with a run that diverged or timed out loses."
+    if search.early_stopping:
+        caption += " One that fell below the median of those before it was stopped."
+    is_short = len(everyone) <= MAX_CANDIDATES_IN_TERMINAL
+    outputs.table("Search", _without_empty_labels(rows), caption, in_terminal=is_short)
+
+
+def add_importances(contests: Sequence[ContestRows], search: Search, outputs: Outputs) -> None:
+    rows = [["for", "parameter", "importance", "range", "candidates"]]
+    for contest in contests[:MAX_CONTESTS_WITH_IMPORTANCES]:
+        ranked = contest.ranked(search)
+        if len(contest.space) < 2 or len(ranked) < MIN_CANDIDATES_FOR_IMPORTANCES:
+            continue
+        from replicate.search.importance import importances  # which needs Optuna
+
+        found = importances(contest.space, list(map(contest.point, ranked.to_dict("records"))))
+        for name, (share, low, high) in sorted(found.items(), key=lambda item: -item[1].share):
+            spread = f"{low:.0%} to {high:.0%}"
+            rows.append([contest.label, name, f"{share:.0%}", spread, str(len(ranked))])
+    if rows[1:]:
+        caption = (
+            "How far each parameter sets the best quarter of the candidates apart, by Optuna's "
+            "PED-ANOVA. The range holds 90% of the results on resampled candidates. A few dozen "
+            "candidates say little: where two ranges overlap, the order is open. The shares "
+            "depend on the ranges that were searched, and ignore interactions."
+        )
+        outputs.table("What mattered", _without_empty_labels(rows), caption, in_terminal=False)
+
+
+def add_winners(contests: Sequence[ContestRows], results: Results, outputs: Outputs) -> None:
+    study = results.header.study
+    assert study.search
+    style = number_format(results.candidates.query("is_winner")["candidate_score"])
+    rows = [["for", "settings", "score", "found as", ""]]
+    for contest in contests:
+        for row in contest.candidates.query("is_winner").to_dict("records"):
+            point = contest.point(row)
+            settings = ", ".join(f"{name} {value}" for name, value in point.items())
+            edges = [name for name in point if _is_at_edge(point[name], contest.space[name])]
+            remark = f"at the edge of its range: {', '.join(edges)}" if edges else ""
+            found = f"{row['candidate']} of {len(contest.candidates)}"
+            score = f"{row['candidate_score']:{style}}"
+            rows.append([contest.label, settings, score, found, remark])
+    if not rows[1:]:
+        return
+    if "variant" in results.candidates:
+        untuned = [name for name in study.variants if name not in set(results.candidates.variant)]
+        rows += [[name, "not tuned", "-", "-", ""] for name in untuned]
+    caption = (
+        f"{describe_score(study.search)} A winner's score flatters it, as it is the best of many. "
+        "If it was found late, or lies at an edge, more candidates or a wider range may beat it."
+    )
+    outputs.table(WINNERS, _without_empty_labels(rows), caption, name="winners")
+
+
+def _is_at_edge(value: Any, dimension: Dimension) -> bool:
+    if dimension.choice:
+        return False
+    scale = math.log if dimension.is_log else float
+    low, high = map(scale, dimension.extremes)
+    return min(scale(value) - low, high - scale(value)) <= EDGE_OF_A_RANGE * (high - low)
+
+
+def _without_empty_labels(rows: list[list[str]]) -> list[list[str]]:
+    return rows if any(row[0] for row in rows[1:]) else [row[1:] for row in rows]
