@@ -6,7 +6,18 @@ python -m benchmarks [NAME ...]
 import subprocess
 import sys
 
-NAMES = ("nmf", "curiosity", "isolation", "startup", "judge", "scale", "workers", "peers")
+NAMES = (
+    "nmf",
+    "curiosity",
+    "isolation",
+    "small",
+    "startup",
+    "judge",
+    "scale",
+    "workers",
+    "peers",
+    "search",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

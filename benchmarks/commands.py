@@ -21,7 +21,7 @@ class Measured:
 
 
 def drivers(process):
-    """The command's own process, and the one in which it runs Tune."""
+    """The command's own process, and the one that runs its workers."""
     with suppress(psutil.Error):
         return [process, *process.children()]
     return []
@@ -37,7 +37,7 @@ def measure(*command, cwd, env=None, watch=lambda process: None):
                 peak = max(peak, sum(own.memory_info().rss for own in drivers(process)))
                 watch(process)
             with suppress(subprocess.TimeoutExpired):
-                status = child.wait(timeout=0.25)
+                status = child.wait(timeout=0.05)
                 break
         seconds = time.perf_counter() - began
         log.seek(0)

@@ -10,6 +10,11 @@ from pathlib import Path
 from benchmarks.commands import REPLICATE, measure
 
 TRIVIAL = "def train(seed, x, y):\n    return {'score': x * y + seed}\n"
+LONG = """import random
+def train(seed, rate):
+    for step in range(1, 10_001):
+        yield {"loss": rate / step + random.random(), "accuracy": random.random()}
+"""
 
 
 def trivial_runs(seeds):
@@ -27,6 +32,18 @@ def trivial_runs(seeds):
     stored = f"{len(files)} files, {size:.0f} B a run"
     print(f"  {100 * seeds:,} runs: run + status + report {times} s; {stored}")
     return sum(step.seconds for step in steps), max(step.peak_mib for step in steps)
+
+
+def long_curves():
+    """Time the report of 200 curves of 10,000 steps."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "long.py").write_text(LONG)
+        study = 'model = "long.py:train"\nseeds = 50\n[grid]\nrate = [1, 2, 3, 4]'
+        Path(folder, "long.toml").write_text(study)
+        for command in (["run", "long.toml"], ["report"]):
+            measured = measure(REPLICATE, *command, cwd=folder)
+            cost = f"{measured.seconds:.1f} s, {measured.peak_mib:.0f} MiB"
+            print(f"200 curves of 10,000 steps, {command[0]}: {cost}")
 
 
 def one_run(kind, factor):
@@ -73,6 +90,7 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         one_run(sys.argv[1], int(sys.argv[2]))
     else:
+        long_curves()
         show("10,000 to 100,000 runs", trivial_runs(100), trivial_runs(1000))
         show("1,000 to 10,000 scenes", *(in_own_process("scenes", own) for own in (1, 10)))
         show("590 to 5,900 utterances", *(in_own_process("speech", own) for own in (1, 10)))

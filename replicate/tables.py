@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from replicate.storage.record import SCHEMA
 from trainables.contract import Run
 from trainables.values import as_cell
 
+CHARACTERS_PER_PIECE = 2**22
 PROVENANCE = (
     "error", "model", "model_version", "data_name", "data_kind", "data_hash",
     "versions", "commit", "device", "host", "finished_at",
@@ -27,6 +29,7 @@ def build_tables(ledger: Ledger, plan: Plan, search: SearchReplay | None) -> dic
         of_search = _run_tables(ledger, plan, search.runs.values())
         tables |= {"search_runs": of_search["runs"], "search_curves": of_search["curves"]}
         tables["candidates"] = _candidates(search, list(plan.study.grid))
+    pa.default_memory_pool().release_unused()
     return tables
 
 
@@ -131,6 +134,14 @@ def _typed(cells: list[Any]) -> pa.Array:
 
 def _unnest(keys: pa.Table, nested: Sequence[str | None]) -> pa.Table:
     """Repeat each row of `keys` beside the rows of its JSON table."""
+    # In pieces, as Python's numbers take several times the room of Arrow's.
+    piece_of = np.cumsum([len(text or "") for text in nested]) // CHARACTERS_PER_PIECE
+    starts = [0, *(np.flatnonzero(np.diff(piece_of)) + 1).tolist(), len(nested)]
+    pieces = [_unnest_piece(keys[low:high], nested[low:high]) for low, high in pairwise(starts)]
+    return pa.concat_tables(pieces, promote_options="permissive")
+
+
+def _unnest_piece(keys: pa.Table, nested: Sequence[str | None]) -> pa.Table:
     tables: list[dict[str, list[Any]]] = [json.loads(text or "{}") for text in nested]
     lengths = [len(next(iter(table.values()), [])) for table in tables]
     result = keys.take(np.repeat(np.arange(len(tables)), np.array(lengths, int)))

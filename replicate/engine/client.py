@@ -1,10 +1,11 @@
 """The driver's side of the engine.
 
-Ray runs in a child process with a session of its own. So its chatter goes to a log, its signal
+The engine is a child process with a session of its own. So Ray's chatter goes to a log, its signal
 handlers and environment variables never touch the caller, and all that it starts can be ended.
 """
 
 import logging
+import math
 import os
 import shutil
 import socket
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
 from types import TracebackType
@@ -32,10 +34,11 @@ from replicate.engine.messages import (
     Job,
     Progress,
     RayIsUp,
+    StartingRay,
 )
 from trainables.errors import InputError
 from trainables.own.code_copy import is_users_class
-from trainables.worker.events import Event, Outcome
+from trainables.worker.events import Checkpoint, Event, Outcome
 
 LOG_LINES_SHOWN = 15
 SECONDS_TO_STOP = 1.5
@@ -48,7 +51,7 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    """A running Ray, which takes batches and gives back their events."""
+    """A running engine, which takes batches and gives back their events."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -58,7 +61,8 @@ class Engine:
         return self
 
     def _start(self) -> None:
-        self._has_job, self._is_up, self._open_batches = False, False, 0
+        self._has_job, self._open_batches = False, 0
+        self._ray_deadline: float | None = None  # while a private Ray is starting
         self._folder = Path(tempfile.mkdtemp(prefix="wl-", dir=temporary_root()))
         self._log = self._folder / "engine.log"
         self._connection, theirs = Pipe()
@@ -104,24 +108,33 @@ class Engine:
 
     def events(self, batch: Batch) -> Iterator[list[Event]]:
         """Yield events as they arrive, and none now and then, until every run has an outcome."""
+        left, checkpointed = {run.id: run for run in batch.runs}, set(batch.checkpointed)
         for attempts_left in reversed(range(ATTEMPTS_TO_START)):
             try:
-                yield from self._converse(batch)
+                for events in self._converse(
+                    replace(batch, runs=list(left.values()), checkpointed=checkpointed)
+                ):
+                    for event in events:
+                        if isinstance(event, Outcome):
+                            del left[event.run_id]
+                        elif isinstance(event, Checkpoint):
+                            checkpointed.add(event.run_id)
+                    yield events
                 return
             except (EOFError, ConnectionError, TimeoutError) as error:
                 logs = self._keep_logs()
-                if self._is_up or not self._job.hardware or not attempts_left:
+                if not self._ray_deadline or not attempts_left:
                     last_words = self._log.read_text(errors="replace").splitlines()
-                    heading = "Ray stopped" if self._is_up else "Ray did not start"
+                    heading = "Ray did not start" if self._ray_deadline else "The engine stopped"
                     lines = [f"{heading}. {logs} Its last words:", *last_words[-LOG_LINES_SHOWN:]]
                     raise EngineError("\n".join(lines)) from error
-                log.warning(f"Ray did not start, and is tried again. {logs}")
+                log.warning(f"Ray did not start. The study goes on, without it if it can. {logs}")
+                self._job = replace(self._job, seconds_worth_tune=math.inf)
                 self._stop()
                 self._start()
 
     def _converse(self, batch: Batch) -> Iterator[list[Event]]:
         job, awaited = self._job, len(batch.runs)
-        deadline = time.monotonic() + SECONDS_TO_START
         if not self._has_job:
             # A user's class comes first, as the job is made of it.
             classes = (one.code for one in job.subjects if is_users_class(one.model))
@@ -132,8 +145,10 @@ class Engine:
         self._open_batches += 1
         while awaited:
             match self._connection.recv() if self._connection.poll(POLL_SECONDS) else None:
+                case StartingRay():
+                    self._ray_deadline = time.monotonic() + SECONDS_TO_START
                 case RayIsUp():
-                    self._is_up = True
+                    self._ray_deadline = None
                 case Progress(events):
                     awaited -= sum(isinstance(event, Outcome) for event in events)
                     yield events
@@ -143,10 +158,10 @@ class Engine:
                     raise EngineError(f"{error} {self._keep_logs()}")
                 case Failure(error):
                     raise error
-                case None if job.hardware and not self._is_up and time.monotonic() > deadline:
-                    raise TimeoutError
                 case None:
                     yield []
+            if awaited and self._ray_deadline and time.monotonic() > self._ray_deadline:
+                raise TimeoutError
 
     def _keep_logs(self) -> str:
         """Copy the logs out of the temporary folder, and say where they are."""

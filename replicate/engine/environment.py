@@ -19,6 +19,10 @@ def temporary_root() -> str:
     return usual if len(os.fsencode(usual)) <= MAX_TEMPORARY_ROOT else "/tmp"
 
 
+def ray_home(folder: Path) -> Path:
+    return folder / "home"
+
+
 def engine_environment(
     inherited: Mapping[str, str], folder: Path, is_private: bool
 ) -> dict[str, str]:
@@ -39,7 +43,7 @@ def engine_environment(
 
     # A Ray head asks the cloud metadata addresses which cloud it is on, whatever the usage
     # settings say, unless its home folder holds this file.
-    home = folder / "home"
+    home = ray_home(folder)
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     return environment | {

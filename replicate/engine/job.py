@@ -10,6 +10,11 @@ from replicate.planning.source import Source
 from replicate.storage.outbox import unsent_folder
 from replicate.study_ledger import StudyLedger
 
+# Starting Ray and Tune's workers takes about ten seconds of a core, and loses the imports so far.
+SECONDS_BEFORE_TUNE = 20.0
+SECONDS_WORTH_TUNE = 120.0
+SOURCES_KEPT_IN_A_SEARCH = 3
+
 
 def make_job(ledger: StudyLedger, options: RunOptions) -> tuple[Job | None, Schedule | None]:
     """Return the job, if any run is missing, and a preview of its schedule on this machine."""
@@ -21,7 +26,17 @@ def make_job(ledger: StudyLedger, options: RunOptions) -> tuple[Job | None, Sche
         options = replace(options, gpus_per_trial=0)
     hardware = None if options.address else local_hardware(options)
     root = str(store.root.absolute())
-    job = Job(subjects, plan.study.timeout, options, hardware, root, unsent_folder(store))
+    job = Job(
+        subjects,
+        plan.study.timeout,
+        options,
+        hardware,
+        root,
+        unsent_folder(store),
+        SOURCES_KEPT_IN_A_SEARCH if ledger.is_searching() else 1,
+        SECONDS_BEFORE_TUNE,
+        SECONDS_WORTH_TUNE,
+    )
     if hardware is None:
         return job, None
     first = subjects[to_do[0].source]

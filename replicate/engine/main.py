@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from replicate.engine import cleanup
-from replicate.engine.messages import EngineError, Failure
+from replicate.engine.messages import EngineError, Failure, Reply
 from trainables.errors import InputError
 from trainables.own.code_copy import load_class
 
@@ -16,14 +16,20 @@ from trainables.own.code_copy import load_class
 def main(connection: Connection, folder: Path) -> None:
     watcher = threading.Thread(target=_clean_up_after_driver, args=(folder,))
     watcher.start()
+    one_at_a_time = threading.Lock()
+
+    def send(reply: Reply) -> None:
+        with one_at_a_time:
+            connection.send(reply)
+
     try:
         from replicate.engine.session import serve  # slow: the watcher must be up first
 
         if code := connection.recv():
             load_class(code, within=folder)
-        serve(connection.recv(), connection.recv, folder, connection.send)
+        serve(connection.recv(), connection.recv, folder, send)
     except (InputError, EngineError) as error:
-        connection.send(Failure(error))
+        send(Failure(error))
     except BaseException:
         traceback.print_exc()
     finally:
@@ -32,9 +38,9 @@ def main(connection: Connection, folder: Path) -> None:
 
 
 def _clean_up_after_driver(folder: Path) -> None:
-    """End Ray when the input closes, as it does when the driver has had enough, or dies."""
+    """End all workers when the input closes, as it does when the driver has had enough, or dies."""
     os.read(sys.stdin.fileno(), 1)
-    # exec stops the other threads, which could be starting more of Ray.
+    # exec stops the other threads, which could be starting more of them.
     os.execv(sys.executable, [sys.executable, "-P", cleanup.__file__, str(folder)])
 
 

@@ -1,8 +1,8 @@
-"""What passes between the driver and the engine, which is the process that runs Ray.
+"""What passes between the driver and the engine, which is the process that runs the workers.
 
 The driver sends the `Code` of a user's class or None, a `Job`, and then a `Batch` at a time. The
-engine says `RayIsUp`. It answers each batch with `Progress` until every run has an outcome, and
-then with `BatchFinished`.
+engine answers each batch with `Progress` until every run has an outcome, and then with
+`BatchFinished`. Around the start of a private Ray, it says `StartingRay` and `RayIsUp`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ from trainables.worker.events import Event
 
 
 class EngineError(Exception):
-    """Ray stopped, or had nothing to run on, before every run had an outcome."""
+    """The engine stopped, or had nothing to run on, before every run had an outcome."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,13 @@ class Job:
     subjects: Sequence[Subject]
     timeout: float | None
     options: RunOptions
-    hardware: Hardware | None  # for a private Ray; a cluster is asked for its own
+    hardware: Hardware | None  # this machine's; a cluster is asked for its own
     store: str
     unsent: Path  # the outbox's folder, where a checkpoint may still be
+    sources_kept: int = 1  # for how many a core keeps a worker, between batches
+    # Ray takes over a batch on this machine's cores that has run for so long, and has so long left.
+    seconds_before_tune: float = 0
+    seconds_worth_tune: float = 0
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,16 @@ class Progress:
     events: list[Event]
 
 
+class StartingRay:
+    """A private Ray is about to start, which may hang."""
+
+
 class RayIsUp:
-    """Ray has started, or the cluster is joined."""
+    """It has started."""
 
 
 class BatchFinished:
-    """Tune has finished a batch, and has stopped its workers."""
+    """A batch is over, and Tune has stopped any workers that it had."""
 
 
 @dataclass(frozen=True)
@@ -78,5 +86,5 @@ class Failure:
     error: InputError | EngineError
 
 
-Reply = RayIsUp | Progress | BatchFinished | Failure
+Reply = StartingRay | RayIsUp | Progress | BatchFinished | Failure
 Send = Callable[[Reply], None]

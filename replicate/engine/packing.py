@@ -1,4 +1,4 @@
-"""Cuts runs into packs by time, as Tune asks for them, and learns how long runs really take."""
+"""Cuts runs into packs by time, as workers ask for them, and learns how long runs really take."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +14,7 @@ MIN_PACK_SECONDS = 0.5
 # What the driver can take with room to spare; docs/performance.md has the measurement.
 TRIALS_PER_SECOND = 5
 REPORTS_PER_SECOND = 20
+STRETCH_FOR_A_SEED = 1.5
 MAX_PACK_RUNS = 2000
 # Without an estimate, a pack has at most this many runs for each one that has been timed.
 TRUST_PER_TIMED_RUN = 8
@@ -24,7 +25,7 @@ def linger_seconds(workers: int) -> float:
 
 
 class Packer:
-    """The runs that wait for a worker. A pack is those that one trial takes."""
+    """The runs that wait for a worker. A pack is those that a worker takes at once."""
 
     def __init__(
         self,
@@ -39,19 +40,34 @@ class Packer:
         self._cost_left = sum(map(self._cost, self._runs))
         self._timed_runs, self._timed_cost, self._timed_seconds = 0, 0.0, 0.0
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._runs or self._ready)
+
+    def seconds_left(self) -> float:
+        """Estimate how long the workers will need for the runs that are in no pack yet."""
+        return self._pace * self._cost_left / self.workers
+
+    @property
+    def _pace(self) -> float:
+        return self._timed_seconds / self._timed_cost if self._timed_cost else 1
+
     def take(self) -> Pack:
         """Keep the runs' order. Packs grow with the workers, and shrink toward the end."""
         if self._ready:
             return self._ready.popleft()
-        pace = self._timed_seconds / self._timed_cost if self._timed_cost else 1
         usual = max(PACK_SECONDS, self.workers / TRIALS_PER_SECOND)
-        budget = min(usual, max(MIN_PACK_SECONDS, pace * self._cost_left / (2 * self.workers)))
+        budget = min(usual, max(MIN_PACK_SECONDS, self.seconds_left() / 2))
         most = MAX_PACK_RUNS
         if self._runs and self._seconds[self._runs[0].id] is None:
             most = min(most, max(1, TRUST_PER_TIMED_RUN * self._timed_runs))
         pack: list[Run[Any]] = []
         cost = 0.0
-        while self._runs and pace * cost < budget and len(pack) < most:
+        while self._runs and len(pack) < most:
+            # A model may share work among the runs of one seed.
+            is_mid_seed = pack and pack[-1].seed == self._runs[0].seed
+            if self._pace * cost >= budget * (STRETCH_FOR_A_SEED if is_mid_seed else 1):
+                break
             pack.append(self._runs.popleft())
             cost += self._cost(pack[-1])
         self._cost_left -= cost

@@ -1,9 +1,7 @@
-"""Feeds packs to Ray Tune, and sees that every run gets exactly one outcome."""
+"""Feeds a backlog's packs to Ray Tune, one trial each."""
 
 import os
-import pickle
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,103 +10,33 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from replicate.engine.backlog import Backlog
 from replicate.engine.cluster import SECONDS_BETWEEN_NOTICES, Wait
-from replicate.engine.messages import Batch, EngineError, Failure, Job, Progress, Send
-from replicate.engine.packing import linger_seconds
+from replicate.engine.local_workers import LocalWorkers
+from replicate.engine.messages import EngineError, Failure, Job
 from replicate.engine.scheduling import Schedule
 from replicate.engine.trial_order import SpareStartingWorkers
-from replicate.storage.locations import place
-from replicate.storage.store import checkpoint_key
-from trainables.contract import Result, Run, public_values
-from trainables.errors import InputError
-from trainables.worker.events import Checkpoint, Event, Notice, Outcome, Refusal
-from trainables.worker.trainable import Assignment, PackTrainable, WorkerSetup
-
-# A dead worker may be another run's doing, or the machine's. A run fails when its trial dies
-# this often with no other run in it, and no node lost meanwhile.
-DEATHS_BEFORE_FAILURE = 2
-INSTALL_ADVICE = "Install the driver's versions on every node."
-
-
-@dataclass
-class _TrialsRuns:
-    """A trial's runs."""
-
-    runs: dict[str, Run[Any]]  # without an outcome so far
-    was_alone: bool
+from trainables.worker.trainable import PackTrainable
+from trainables.worker.worker import WorkerSetup
 
 
 class PackQueue(Searcher):
-    """Suggests each pack once, and again the runs of a trial that died."""
+    """Suggests the backlog's packs, for the cores that local workers have left."""
 
-    def __init__(
-        self, schedule: Schedule, batch: Batch, sources: Sequence[str], send: Send
-    ) -> None:
+    def __init__(self, backlog: Backlog, local: LocalWorkers) -> None:
         super().__init__(metric="training_iteration", mode="max")
-        self.packer = schedule.packer()
-        self._underway: dict[str, _TrialsRuns] = {}
-        self._deaths: dict[str, int] = {}
-        self._checkpointed, self._sources, self._send = batch.checkpointed, sources, send
-        self._dead_nodes = _count_dead_nodes()
+        self._backlog, self._local = backlog, local
 
     def suggest(self, trial_id: str) -> Any:
-        if not (pack := self.packer.take()):
-            return None if self._underway else Searcher.FINISHED
-        runs = {run.id: run for run in pack}
-        self._underway[trial_id] = _TrialsRuns(runs, was_alone=len(pack) == 1)
-        checkpoints = self._fetch_checkpoints(runs.keys() & self._checkpointed)
-        plain = [replace(run, parameters=public_values(run.parameters)) for run in pack]
-        linger = linger_seconds(self.packer.workers)
-        return {"assignment": Assignment(pickle.dumps(plain), checkpoints, linger)}
-
-    def _fetch_checkpoints(self, run_ids: set[str]) -> dict[str, Any]:
-        found = {}
-        try:
-            for run_id in run_ids:
-                files = (place(source) / checkpoint_key(run_id) for source in self._sources)
-                if content := next(filter(None, (file.read() for file in files)), None):
-                    found[run_id] = ray.put(content)
-        except (OSError, InputError):  # from the start, the result is the same
-            self._send(
-                Progress([Notice("Some checkpoints cannot be read, so their runs start anew.")])
-            )
-        return found
+        backlog = self._backlog
+        if self._local.count_busy() and backlog.packs_underway >= backlog.packer.workers:
+            return None
+        if assignment := backlog.assign(_by_reference):
+            return {"assignment": assignment}
+        return Searcher.FINISHED if backlog.is_finished() else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """Tune tells a searcher neither every result nor why a trial died; `_Relay` does."""
-
-    def deliver(self, trial: Trial, events: list[Event]) -> None:
-        unfinished = self._underway[trial.trial_id].runs
-        for event in events:
-            if isinstance(event, Refusal):
-                self._send(Failure(InputError(f"{event.text} {INSTALL_ADVICE}")))
-            elif isinstance(event, Checkpoint):
-                self._checkpointed.add(event.run_id)
-            elif isinstance(event, Outcome):
-                self.packer.observe(unfinished.pop(event.run_id), event.seconds)
-        if not unfinished:
-            del self._underway[trial.trial_id]
-        self._send(Progress(events))
-
-    def recover(self, trial: Trial) -> None:
-        """Retry the trial's unfinished runs in two halves, which closes in on a run at fault."""
-        if not (underway := self._underway.pop(trial.trial_id, None)):
-            return
-        runs, cause = list(underway.runs.values()), Path(trial.error_file).read_text()
-        if "No module named 'trainables'" in cause:
-            self._send(
-                Failure(InputError(f"a node is refused: it lacks this project. {INSTALL_ADVICE}"))
-            )
-        dead_before, self._dead_nodes = self._dead_nodes, _count_dead_nodes()
-        if underway.was_alone and self._dead_nodes == dead_before:
-            run_id = runs[0].id
-            self._deaths[run_id] = self._deaths.get(run_id, 0) + 1
-            if self._deaths[run_id] == DEATHS_BEFORE_FAILURE:
-                error = f"{cause}\nThe worker process died or could not start."
-                self._send(Progress([Outcome(run_id, Result("failed", error=error))]))
-                return
-        self.packer.put_back(runs[len(runs) // 2 :])
-        self.packer.put_back(runs[: len(runs) // 2])
+        """Tune tells a searcher neither every result nor why a trial died; `_Relay` hears both."""
 
     # Nothing is restored from Tune's snapshots, so they need not hold the queue.
     def get_state(self) -> dict[str, Any]:
@@ -118,11 +46,16 @@ class PackQueue(Searcher):
         Path(checkpoint_path).touch()
 
 
-class _Relay(tune.Callback):
-    """Passes what Tune hears of its trials on to the queue."""
+def _by_reference(checkpoint: bytes) -> Any:
+    return partial(ray.get, ray.put(checkpoint))
 
-    def __init__(self, queue: PackQueue, job: Job, send: Send) -> None:
-        self._queue, self._job, self._send = queue, job, send
+
+class _Relay(tune.Callback):
+    """Passes what Tune hears of its trials on to the backlog."""
+
+    def __init__(self, backlog: Backlog, job: Job, local: LocalWorkers) -> None:
+        self._backlog, self._job, self._local = backlog, job, local
+        self._dead_nodes = _count_dead_nodes()
         self._running: set[str] = set()
         self._wait: Wait | None = None
 
@@ -130,7 +63,7 @@ class _Relay(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
         self._running.add(trial.trial_id)
-        packer = self._queue.packer
+        packer = self._backlog.packer
         packer.workers = max(packer.workers, len(self._running))  # nodes may join
         self._wait = None
 
@@ -138,7 +71,7 @@ class _Relay(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
         # Taken out, because Tune keeps every trial's last result.
-        self._queue.deliver(trial, result.pop("events"))
+        self._backlog.deliver(trial.config["assignment"].number, result.pop("events"))
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
@@ -149,41 +82,50 @@ class _Relay(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
         self._running.discard(trial.trial_id)
-        self._queue.recover(trial)
+        cause = Path(trial.error_file).read_text()
+        if "No module named 'trainables'" in cause:
+            self._backlog.refuse("a node is refused: it lacks this project.")
+        dead_before, self._dead_nodes = self._dead_nodes, _count_dead_nodes()
+        number = trial.config["assignment"].number
+        self._backlog.recover(number, cause, was_node_lost=self._dead_nodes != dead_before)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         """Tune would wait for ever for lost or busy nodes, or workers that cannot start."""
-        if not self._running:
+        if not self._running and not self._local.count_busy():
             options, quiet = self._job.options, SECONDS_BETWEEN_NOTICES
-            self._wait = self._wait or Wait("a worker", options, self._send, quiet)
+            self._wait = self._wait or Wait("a worker", options, self._backlog.send, quiet)
             try:
                 self._wait.go_on()
             except EngineError as error:
-                self._send(Failure(error))
+                self._backlog.send(Failure(error))
 
 
 def _count_dead_nodes() -> int:
     return sum(not node["Alive"] for node in ray.nodes())
 
 
-def run_schedule(
-    job: Job, batch: Batch, schedule: Schedule, worker: WorkerSetup, folder: Path, send: Send
+def run_on_tune(
+    job: Job,
+    backlog: Backlog,
+    schedule: Schedule,
+    setup: WorkerSetup,
+    local: LocalWorkers,
+    folder: Path,
 ) -> None:
-    """Have Tune train a batch, one trial per pack."""
-    queue = PackQueue(schedule, batch, [str(job.unsent), f"{job.store}/_store"], send)
+    """Have Tune train what is left of a batch."""
     # With a searcher, Tune would otherwise start one trial at a time.
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(schedule.workers)
     is_capped = job.options.address and job.options.cpus
     tune.run(
-        tune.with_parameters(PackTrainable, worker=worker),
+        tune.with_parameters(PackTrainable, worker=setup),
         name="study",
-        search_alg=queue,
+        search_alg=PackQueue(backlog, local),
         scheduler=SpareStartingWorkers(schedule.workers),
         num_samples=-1,
         resources_per_trial={"cpu": schedule.cpu_fraction, "gpu": schedule.gpu_fraction},
         max_concurrent_trials=schedule.workers if is_capped else None,
         reuse_actors=True,
-        callbacks=[_Relay(queue, job, send)],
+        callbacks=[_Relay(backlog, job, local)],
         storage_path=str(folder),
         trial_dirname_creator=lambda trial: trial.trial_id,
         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

@@ -79,10 +79,10 @@ def _by_role(
 ) -> pd.DataFrame:
     """Put each value's position in the study file for the value, which keeps their order."""
     columns = {
-        role: pd.Index(results.planned[name]).get_indexer(pd.Index(table[name]))
+        role: pd.Index(results.planned[name]).get_indexer(pd.Index(table[name])).astype("int32")
         for role, name in zip(ROLES, axes, strict=False)
     }
-    return pd.DataFrame({"x": 0, "y": table[metric], **columns})
+    return pd.DataFrame({"x": 0, "y": table[metric], **columns}, copy=False)
 
 
 def _draw_final(summary: pd.DataFrame, by: Sequence[str], metric: str, results: Results) -> Figure:
@@ -126,13 +126,15 @@ def _draw_curves(
 ) -> tuple[Figure, list[str]]:
     figure = Figure(figsize=(6.6, 3.3), layout="constrained")
     axes = figure.subplots()
-    groups: list[Any] = list(curves.dropna(subset="y").groupby(list(ROLES[: len(by) or 1])))
+    roles, has_value = list(ROLES[: len(by) or 1]), curves["y"].notna()
+    groups = sorted(curves[roles][has_value].drop_duplicates().itertuples(index=False, name=None))
     shown = groups[:: -(-len(groups) // MAX_SERIES)]
-    levels = [list(dict.fromkeys(key[place] for key, _ in shown)) for place in (0, -1)]
+    levels = [list(dict.fromkeys(key[place] for key in shown)) for place in (0, -1)]
     # Colour means what it does in the final figure, unless dashes cannot tell the rest apart.
     coloured, dashed = (-1, 0) if len(levels[0]) <= len(DASHES) else (0, -1)
     colours = plotting.series_colours(len(levels[coloured]))
-    for values, steps in shown:
+    for values in shown:
+        steps = curves[(curves[roles] == values).all(axis=1) & has_value]
         colour = colours[levels[coloured].index(values[coloured])]
         dashes = DASHES[levels[dashed].index(values[dashed]) % len(DASHES) if by[1:] else 0]
         summary = mean_over_seeds(steps, ["step"], "y")

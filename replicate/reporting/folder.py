@@ -72,8 +72,11 @@ class StudyFolder:
     def write_header(self, header: Header) -> None:
         (self.place / HEADER).write(header.model_dump_json(indent=2).encode())
 
-    def read(self, tables: Files | None = None) -> Results:
-        """Read the folder's tables, or `tables` as if they were the folder's."""
+    def read(self, tables: Files | None = None, spares_memory: bool = False) -> Results:
+        """Read the folder's tables, or `tables` as if they were the folder's.
+
+        To spare memory, the text that every step of a curve repeats becomes a category.
+        """
         import pandas as pd
 
         frames, header = {}, None
@@ -85,7 +88,11 @@ class StudyFolder:
                 continue
             try:
                 table = pq.ParquetFile(pa.BufferReader(content))
-                frames[name] = table.read().to_pandas()
+                if spares_memory and name.endswith("curves"):
+                    repeated = list({"run_id", "data_kind"} & set(table.schema.names))
+                    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=repeated)
+                frames[name] = table.read(use_threads=False).to_pandas(split_blocks=spares_memory)
+                pa.default_memory_pool().release_unused()
                 if name == "runs":
                     header = Header.model_validate_json(json.dumps(read_header(table)))
             except (OSError, ValueError, pa.ArrowException) as error:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from replicate.reporting.text_tables import number_format
 from replicate.verdicts.statistics import ALPHA
@@ -15,7 +15,7 @@ MIN_SEEDS = 3  # from two, an interval is 13 standard errors wide each way
 def mean_over_seeds(table: pd.DataFrame, by: Sequence[str], metric: str) -> pd.DataFrame:
     """Give each group's `mean`, `n`, and t-interval's `margin`, which is NaN for too few."""
     summary = table.groupby(list(by))[metric].agg(mean="mean", sem="sem", n="count")
-    summary["margin"] = stats.t.ppf((1 + CONFIDENCE) / 2, summary["n"] - 1) * summary["sem"]
+    summary["margin"] = special.stdtrit(summary["n"] - 1, (1 + CONFIDENCE) / 2) * summary["sem"]
     summary["margin"] = summary["margin"].where(summary["n"] >= MIN_SEEDS)
     return summary.reset_index()
 

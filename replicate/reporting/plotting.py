@@ -11,7 +11,9 @@ from typing import Any
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from replicate.reporting.outputs import Outputs, Picture
 
@@ -19,11 +21,15 @@ from replicate.reporting.outputs import Outputs, Picture
 COLOURS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 MARKERS = "os^vP<>X"
 NOTE_POINTS = 6.5
+DPI = 200
+MARGIN_INCHES = 0.1
 
 
 def style() -> AbstractContextManager[None]:
     return mpl.rc_context(
         {
+            "figure.autolayout": False,  # a matplotlibrc must not undo `_lay_out`
+            "figure.constrained_layout.use": False,
             "font.size": 9,
             "axes.titlesize": 10,
             "axes.titlelocation": "left",
@@ -70,16 +76,22 @@ def save(figure: Figure, outputs: Outputs, name: str, notes: Iterable[str]) -> N
     """Write a PDF for a paper with its caption in a text file, and a PNG with it drawn in."""
     figure.set_label(name)
     title, caption = figure.get_suptitle() or figure.axes[0].get_title("left"), " ".join(notes)
-    pdf, missing = _render(figure, "pdf")
-    if missing:
-        outputs.missing_glyphs |= missing
-        caption += f" {describe_missing(missing)}"
-    footer = textwrap.fill(caption, int(figure.get_figwidth() * 72 / (0.55 * NOTE_POINTS)))
-    figure.text(
-        0.015, -0.04 / figure.get_figheight(), footer, size=NOTE_POINTS, color="0.3", va="top"
-    )
-    figure.set_layout_engine("none")  # it is laid out already
-    png, described = _render(figure, "png")[0], f"{title}. {caption}"
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        box = _lay_out(figure)
+        pdf = _render(figure, "pdf", box)
+        codes = re.findall(r"Glyph (\d+)", " ".join(str(one.message) for one in caught or ()))
+        if missing := {chr(int(code)) for code in codes}:
+            outputs.missing_glyphs |= missing
+            caption += f" {describe_missing(missing)}"
+        footer = figure.text(
+            0.015,
+            -0.04 / figure.get_figheight(),
+            textwrap.fill(caption, int(figure.get_figwidth() * 72 / (0.55 * NOTE_POINTS))),
+            size=NOTE_POINTS, color="0.3", va="top",
+        )  # fmt: skip
+        footer_box = footer.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+        png = _render(figure, "png", Bbox.union([box, footer_box]))
+    described = f"{title}. {caption}"
     outputs.files[f"figures/{name}.pdf"], outputs.files[f"figures/{name}.png"] = pdf, png
     outputs.files[f"figures/{name}.txt"] = f"{described}\n".encode()
     outputs.pictures.append(Picture(name, png, described, outputs.setting))
@@ -92,10 +104,17 @@ def describe_missing(characters: set[str]) -> str:
     )
 
 
-def _render(figure: Figure, suffix: str) -> tuple[bytes, set[str]]:
-    """Return the file's content, and the characters that the font lacks."""
+def _lay_out(figure: Figure) -> Bbox:
+    """Fix the layout, and return its extent in inches. Else each format would draw it twice."""
+    figure.set_dpi(DPI)
+    FigureCanvasAgg(figure)  # which keeps one renderer, and so the sizes of texts
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+    return figure.get_tightbbox()
+
+
+def _render(figure: Figure, suffix: str, box: Bbox) -> bytes:
     content = BytesIO()
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        figure.savefig(content, format=suffix, dpi=200, bbox_inches="tight")
-    codes = re.findall(r"Glyph (\d+)", " ".join(str(warning.message) for warning in caught or ()))
-    return content.getvalue(), {chr(int(code)) for code in codes}
+    figure.savefig(content, format=suffix, dpi=DPI, bbox_inches=box.padded(MARGIN_INCHES))
+    return content.getvalue()

@@ -17,6 +17,8 @@ from trainables.errors import plural
 from trainables.parquet import encode_table
 from trainables.worker.compatibility import source_hash
 
+ROWS_PER_GROUP = 2**17  # which bounds the memory for writing long curves
+
 log = logging.getLogger(__name__)
 
 
@@ -59,7 +61,7 @@ class Publisher:
         tables = self.tables()
         with self.folder.writing():  # first, as they should stand even if drawing fails
             self.folder.write_tables(tables)
-        outputs = analyse(self.folder.read(tables))
+        outputs = analyse(self.folder.read(tables, spares_memory=True))
         summary = {"stamp": self._stamp(), "text": outputs.text, "files": [*tables, *outputs.files]}
         with self.folder.writing():
             self.folder.replace_outputs(outputs.files)
@@ -119,7 +121,8 @@ class Publisher:
         header, ledger = self._header().model_dump(mode="json"), self._ledger
         tables = build_tables(ledger, ledger.plan, ledger.search)
         return {
-            f"{name}.parquet": bytes(encode_table(table, header)) for name, table in tables.items()
+            f"{name}.parquet": bytes(encode_table(table, header, ROWS_PER_GROUP))
+            for name, table in tables.items()
         }
 
     def _stamp(self) -> str:

@@ -43,7 +43,7 @@ def rebuild(folder: StudyFolder, store: Store | None) -> tuple[str, Header, Stud
     header_before, tables_before = folder.state()
     header, ledger = find_ledger(folder, store) if store else (folder.read().header, None)
     tables = Publisher(folder, ledger, header.command, header).tables() if ledger else None
-    outputs = analyse(folder.read(tables))
+    outputs = analyse(folder.read(tables, spares_memory=True))
     with folder.writing():
         header_now, tables_now = folder.state()
         if header_now != header_before:

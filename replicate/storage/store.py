@@ -55,9 +55,11 @@ class Store:
             if name not in self._ids_in or any(map(wanted, self._ids_in[name]))
         ]
         fetched = self._fetch("runs", names)
-        return [
+        records = [
             record for name, content in fetched for record in self._decode(name, content, wanted)
         ]
+        pa.default_memory_pool().release_unused()
+        return records
 
     def find(self, id_prefix: str) -> list[Record]:
         """Read the records, oldest first, of the one run whose id begins so."""

@@ -65,8 +65,10 @@ class Results:
         return self.select(self.finished).curves
 
     def select(self, runs: "pd.DataFrame") -> "Results":
-        curves = self.curves[self.curves["run_id"].isin(runs["run_id"])]
-        return replace(self, runs=runs, curves=curves)
+        is_theirs = self.curves["run_id"].isin(runs["run_id"])
+        return replace(
+            self, runs=runs, curves=self.curves if is_theirs.all() else self.curves[is_theirs]
+        )
 
     def split(self, axes: Sequence[str]) -> Iterator["Results"]:
         """Split by every other parameter that varies, so that no mean mixes two settings."""

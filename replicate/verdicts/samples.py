@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
+from operator import and_
 from typing import Any
 
 import pandas as pd
@@ -95,8 +97,8 @@ class Samples:
 
     def _select(self, condition: Selector) -> pd.DataFrame:
         runs, chosen = self._runs, {**self._setting, **condition}
-        for name, value in chosen.items() if len(runs) else ():
-            runs = runs[runs[name] == value]
+        if len(runs) and chosen:
+            runs = runs[reduce(and_, (runs[name] == value for name, value in chosen.items()))]
         if runs.empty and self._results.is_complete and self._seeds is None:
             where = ", ".join(f"{name} {value}" for name, value in chosen.items())
             raise NotTestableError(f"there are no runs at {where}")
@@ -106,14 +108,16 @@ class Samples:
                     f"it needs {name} of {least:,g} or more, and this is {found:,g}"
                 )
         self.is_short |= len(runs) < (self._seeds or 0) * self._runs_per_seed
-        self.run_ids.update(runs["run_id"])
-        self.diverged.update(runs["run_id"][runs["status"] == "diverged"])
-        self.failed.update(runs["run_id"][runs["status"] == "failed"])
+        ids, status = runs["run_id"].to_numpy(), runs["status"].to_numpy()
+        self.run_ids.update(ids)
+        self.diverged.update(ids[status == "diverged"])
+        self.failed.update(ids[status == "failed"])
         return runs
 
     def _values(self, runs: pd.DataFrame, metric: str, step: Any) -> "pd.Series[float]":
         is_ok = runs["status"] == "ok"
-        found = runs["run_id"].map(self._by_run(runs, metric, step))
+        is_final = step is None and metric in runs
+        found = runs[metric] if is_final else runs["run_id"].map(self._by_run(runs, metric, step))
         values = pd.to_numeric(found, errors="coerce").astype(float).where(is_ok)
         if is_ok.any() and values.isna().all():
             known = [*self._results.runs, *self._results.curves]
@@ -128,20 +132,14 @@ class Samples:
         by_seed = values.groupby(runs["seed"])
         if (by_seed.size() > self._runs_per_seed).any():
             raise NotTestableError("it matches several runs of one seed")
-        self.lacking.update(runs["run_id"][self._is_in_incomplete_seed(runs)])
+        if self._results.header.source is not None:  # whose seed may lack a cell of `mean_over`
+            self.lacking.update(runs["run_id"][by_seed.transform("size") < self._runs_per_seed])
         return by_seed.mean()[by_seed.count() == self._runs_per_seed]
 
-    def _is_in_incomplete_seed(self, runs: pd.DataFrame) -> "pd.Series[bool]":
-        """Mark the runs of a finished table whose seed lacks a cell of `mean_over`."""
-        sizes = runs.groupby("seed")["run_id"].transform("size")
-        return (sizes < self._runs_per_seed) & (self._results.header.source is not None)
-
     def _by_run(self, runs: pd.DataFrame, metric: str, step: Any) -> "pd.Series[float]":
-        table: pd.DataFrame = runs if step is None else self._results.curves
-        if metric not in table or (step is not None and "step" not in table):
+        table = self._results.curves
+        if step is None or metric not in table or "step" not in table:
             return pd.Series(dtype=float)
-        if step is None:
-            return table.drop_duplicates("run_id").set_index("run_id")[metric]
         if step not in ("best", "last"):
             at_step: pd.DataFrame = table[table["step"] == step]
             return at_step.drop_duplicates("run_id").set_index("run_id")[metric]

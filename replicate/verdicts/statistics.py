@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, special, stats
+from scipy import special  # scipy.stats would take a second to import
 
 ALPHA = 0.025  # per side, so that a test agrees with a 95% interval
 POWER = 0.8
@@ -116,7 +116,9 @@ def mostly(outcomes: Sequence[bool], alpha: float) -> Finding:
     hits, n, bounds = sum(outcomes), len(outcomes), (0.5, math.inf)
     if not n:
         return Finding(Mean(math.nan, 0), bounds, remark="a test needs two seeds")
-    low, high = stats.binomtest(hits, n).proportion_ci(1 - 2 * alpha)
+    # Clopper and Pearson's interval.
+    low = special.betaincinv(hits, n - hits + 1, alpha) if hits else 0.0
+    high = special.betaincinv(hits + 1, n - hits, 1 - alpha) if hits < n else 1.0
     p_for, p_against = special.bdtr([n - hits, hits], n, 0.5)
     return Finding(Mean(hits / n, n, 0.5 / math.sqrt(n), n), bounds, (low, high), p_for, p_against)
 
@@ -137,6 +139,8 @@ def level_per_look(looks: tuple[int, ...]) -> float:
     """
     if len(looks) == 1:
         return ALPHA
+    from scipy import optimize
+
     correlations = np.sqrt([earlier / later for earlier, later in pairwise(looks)])
     slopes = np.sqrt((1 - correlations) / (1 + correlations))
 

@@ -4,6 +4,7 @@ import fcntl
 import mmap
 import os
 import pickle
+import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -32,7 +33,18 @@ class PackedData:
                 (folder / name).chmod(0o400)
 
 
-Packed = PackedData | PackedFolder
+@dataclass(frozen=True)
+class PlacedData:
+    """Either kind of data, once it is in a folder on this machine."""
+
+    token: str
+    folder: Path
+
+    def fill(self, folder: Path, others: Sequence[Path]) -> None:
+        shutil.copytree(self.folder, folder, copy_function=os.link, dirs_exist_ok=True)
+
+
+Packed = PackedData | PackedFolder | PlacedData
 
 
 def place_data(data: Packed, scratch: Path) -> Path:
