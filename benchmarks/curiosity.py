@@ -22,7 +22,11 @@ from trainables.curiosity.training import on_one_core
 ROUNDS = 9
 VGG_ZEROS = 0.77
 STEP_SIZES = (3, 4)  # the paper's scenes have 3.5 objects on average
-PARTS = {"dense products": "bmm", "sparse products": "sparse.py", "Adam": "_fused_adam"}
+PARTS = {
+    "visual layer": "core_visual",
+    "naming layer": "core_naming",
+    "the rest's Adam": "_fused_adam",
+}
 
 
 def compare(contenders, device, rounds=ROUNDS):

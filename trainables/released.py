@@ -25,13 +25,13 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="6a4344bc31813af",
+        code="3a6626ab309941c",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),
     "curiosity": Release(
-        version=1,
-        code="33645d755d6a6fb",
+        version=2,
+        code="4f2aa71b739d09c",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }

@@ -5,6 +5,7 @@ registers and fixes the order of every sum. Nothing here checks bounds. numba's 
 notice a change to this file: delete `__pycache__` after one.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -44,7 +45,7 @@ vector = _VectorType()
 
 def aligned_zeros(*shape: int) -> NDArray[np.float32]:
     """An array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.zeros(size + LANES, np.float32)
     start = -spare.ctypes.data % (4 * LANES) // 4
     return spare[start : start + size].reshape(shape)
@@ -58,6 +59,16 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     mask = ir.Constant(ir.VectorType(_INDEX, len(lanes)), lanes)
     return builder.shuffle_vector(first, second, mask)
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), value, _INDEX(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+def _call(builder: Any, name: str, args: Any) -> Any:
+    kind, name = ir.FunctionType(_VECTOR, [_VECTOR] * len(args)), f"llvm.{name}.v{LANES}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
 @intrinsic
@@ -93,11 +104,23 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), args[0], _INDEX(0))
-        return _shuffle(builder, first, first, [0] * LANES)
+    return vector(types.float32), lambda context, builder, signature, args: _splat(builder, *args)
 
-    return vector(types.float32), emit
+
+@intrinsic
+def broadcast(_: Any, array: Any, offset: Any) -> Any:
+    """One value, at a flat offset into a float32 array, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        return _splat(builder, builder.load(builder.gep(data, [args[1]])))
+
+    return vector(array, types.intp), emit
+
+
+@intrinsic
+def square_root(_: Any, value: Any) -> Any:
+    return vector(vector), lambda context, builder, signature, args: _call(builder, "sqrt", args)
 
 
 @intrinsic
@@ -105,11 +128,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        function_type = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        name = f"llvm.fmuladd.v{LANES}f32"
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, function_type, name), args
-        )
+        return _call(builder, "fmuladd", args)
 
     return vector(vector, vector, vector), emit
 

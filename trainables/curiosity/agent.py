@@ -7,7 +7,7 @@ of objects is the mixture of the other half.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -36,27 +36,44 @@ class Projection(NamedTuple):
     production: Tensor
 
 
-class Features(Protocol):
-    """Runs × scenes × objects × width. In a product, scenes and objects are one axis."""
+class WideLayers(Protocol):
+    """The products with `visual` and `naming`, which take nearly all of a step's time."""
 
-    shape: torch.Size
+    def prepare(self, features: Tensor) -> Any:
+        """Turn runs × scenes × objects × width into what the products take, with that `shape`."""
 
-    def times(self, weights: Tensor) -> Tensor: ...
+    def project(self, features: Any) -> Tensor: ...
 
-    def transposed_times(self, other: Tensor, out: Tensor) -> None: ...
+    def logits(self, hidden: Tensor) -> Tensor: ...
+
+    def learn_naming(self, hidden: Tensor, d_logits: Tensor) -> Tensor:
+        """Take in the layer's gradient as its two factors, and return the gradient of `hidden`."""
+
+    def learn_visual(self, features: Any, d_projection: Tensor) -> None: ...
 
 
-class DenseFeatures:
-    """Objects' features, multiplied as a plain tensor."""
+class TensorLayers:
+    """`WideLayers` on any device. It writes their gradients beside the others."""
 
-    def __init__(self, features: Tensor) -> None:
-        self.shape, self._rows = features.shape, features.flatten(1, 2)
+    def __init__(self, weights: Weights, gradients: Weights) -> None:
+        self._weights, self._gradients = weights, gradients
 
-    def times(self, weights: Tensor) -> Tensor:
-        return torch.bmm(self._rows.expand(len(weights), -1, -1), weights)
+    def prepare(self, features: Tensor) -> Tensor:
+        return features
 
-    def transposed_times(self, other: Tensor, out: Tensor) -> None:
-        torch.bmm(self._rows.mT, other, out=out)
+    def project(self, features: Tensor) -> Tensor:
+        visual = self._weights.visual
+        return torch.bmm(features.flatten(1, 2).expand(len(visual), -1, -1), visual)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return torch.baddbmm(self._weights.naming_bias, hidden, self._weights.naming)
+
+    def learn_naming(self, hidden: Tensor, d_logits: Tensor) -> Tensor:
+        torch.bmm(d_logits.mT, hidden, out=self._gradients.naming.mT)
+        return torch.bmm(d_logits, self._weights.naming.mT)
+
+    def learn_visual(self, features: Tensor, d_projection: Tensor) -> None:
+        torch.bmm(features.flatten(1, 2).mT, d_projection, out=self._gradients.visual)
 
 
 def flat_sizes(shapes: Mapping[str, tuple[int, int]]) -> list[int]:
@@ -66,16 +83,19 @@ def flat_sizes(shapes: Mapping[str, tuple[int, int]]) -> list[int]:
 def view_weights(flat: Tensor, shapes: Mapping[str, tuple[int, int]]) -> Weights:
     """Name the parts of a runs × all-weights tensor, which Adam updates in one pass."""
     parts = torch.split(flat, flat_sizes(shapes), dim=1)
-    return Weights(
-        **{
-            name: part[:, : rows * columns].view(-1, rows, columns)
-            for (name, (rows, columns)), part in zip(shapes.items(), parts, strict=True)
-        }
-    )
+    views = {}
+    for (name, (rows, columns)), part in zip(shapes.items(), parts, strict=True):
+        values = part[:, : rows * columns]
+        # A word's weights lie together, as few vocabularies are a whole number of cache lines.
+        is_by_word = name == "naming"
+        views[name] = (
+            values.view(-1, columns, rows).mT if is_by_word else values.view(-1, rows, columns)
+        )
+    return Weights(**views)
 
 
-def project(weights: Weights, features: Features) -> Projection:
-    projected = features.times(weights.visual)
+def project(wide: WideLayers, features: Any) -> Projection:
+    projected = wide.project(features)
     return Projection(*projected.view(len(projected), *features.shape[1:3], -1).chunk(2, dim=-1))
 
 
@@ -94,10 +114,10 @@ def comprehend(weights: Weights, objects: Projection, words: Tensor) -> tuple[Te
     return hidden, scores.sigmoid_().view(hidden.shape[:4])
 
 
-def produce(weights: Weights, projected: Tensor) -> tuple[Tensor, Tensor]:
+def produce(weights: Weights, wide: WideLayers, projected: Tensor) -> tuple[Tensor, Tensor]:
     """Hidden units and word logits for runs × inputs × hidden."""
     hidden = (projected + weights.production_bias).sigmoid_()
-    return hidden, torch.baddbmm(weights.naming_bias, hidden, weights.naming)
+    return hidden, wide.logits(hidden)
 
 
 def likeliest(logits: Tensor) -> Tensor:
@@ -106,9 +126,9 @@ def likeliest(logits: Tensor) -> Tensor:
     return logits.argmax(dim=-1)
 
 
-def name_alone(weights: Weights, objects: Projection) -> Tensor:
+def name_alone(weights: Weights, wide: WideLayers, objects: Projection) -> Tensor:
     """The most likely word for each object by itself."""
-    _, logits = produce(weights, objects.production.flatten(1, 2))
+    _, logits = produce(weights, wide, objects.production.flatten(1, 2))
     return likeliest(logits).view(objects.production.shape[:3])
 
 
@@ -127,12 +147,13 @@ def choose(weights: Weights, objects: Projection, own_words: Tensor) -> Tensor:
 def backpropagate(
     weights: Weights,
     gradients: Weights,
-    features: Features,
+    wide: WideLayers,
+    features: Any,
     objects: Projection,
     words: Tensor,
     chosen: Tensor,
 ) -> Tensor:
-    """Hear `words` (runs × scenes), and write the mean loss's gradients into `gradients`.
+    """Hear `words` (runs × scenes), and write the mean loss's gradients to `gradients` and `wide`.
 
     Returns runs × 4: the summed loss, the scenes right in comprehension and in production, and
     the scenes in which all outputs are tied.
@@ -142,7 +163,7 @@ def backpropagate(
     n_scenes = words.shape[1]
     hidden_c, outputs = (part[:, :, 0] for part in comprehend(weights, objects, words[..., None]))
     attention = outputs.softmax(dim=-1)[..., None]  # of sigmoid outputs, as the authors had it
-    hidden_p, logits = produce(weights, (attention * objects.production).sum(dim=2))
+    hidden_p, logits = produce(weights, wide, (attention * objects.production).sum(dim=2))
     log_probabilities = logits.log_softmax(dim=-1)
     targets = words[..., None]
     losses = -log_probabilities.gather(2, targets)[..., 0]
@@ -150,9 +171,8 @@ def backpropagate(
 
     d_logits = log_probabilities.exp_()
     d_logits.scatter_(2, targets, d_logits.gather(2, targets) - 1).div_(n_scenes)
-    torch.bmm(hidden_p.mT, d_logits, out=gradients.naming)
     gradients.naming_bias.copy_(d_logits.sum(dim=1, keepdim=True))
-    d_mixture = torch.bmm(d_logits, weights.naming.mT) * hidden_p * (1 - hidden_p)
+    d_mixture = wide.learn_naming(hidden_p, d_logits) * hidden_p * (1 - hidden_p)
     gradients.production_bias.copy_(d_mixture.sum(dim=1, keepdim=True))
 
     d_attention = (objects.production * d_mixture[:, :, None]).sum(dim=-1, keepdim=True)
@@ -171,6 +191,6 @@ def backpropagate(
     gradients.embedding.scatter_(1, targets.expand_as(d_embedded), d_embedded)
 
     d_projection = torch.cat([d_joint, attention * d_mixture[:, :, None]], dim=-1)
-    features.transposed_times(d_projection.flatten(1, 2), out=gradients.visual)
+    wide.learn_visual(features, d_projection.flatten(1, 2))
     tied = (outputs == outputs[..., :1]).all(dim=-1)
     return torch.stack([losses, *right, tied], dim=1).sum(dim=-1)

@@ -28,11 +28,11 @@ def evaluate(
 def _mark(stack: Stack, objects: Tensor, with_overlap: bool) -> dict[str, Tensor]:
     """For each run, a mark for each pair; for overlaps, one for each scene."""
     weights, words = stack.weights, stack.words[objects].expand(stack.size, -1, -1)
-    projection = agent.project(weights, stack.features_of(objects[None]))
+    projection = agent.project(stack.wide, stack.features_of(objects[None]))
     _, outputs = agent.comprehend(weights, projection, words)
     mixtures = outputs.softmax(dim=-1) @ projection.production
-    _, logits = agent.produce(weights, mixtures.flatten(1, 2))
-    own_words = agent.name_alone(weights, projection)
+    _, logits = agent.produce(weights, stack.wide, mixtures.flatten(1, 2))
+    own_words = agent.name_alone(weights, stack.wide, projection)
     marks = {
         "loss": -logits.log_softmax(dim=-1).gather(2, words.flatten(1)[..., None]),
         "comprehension": outputs.argmax(dim=-1)

@@ -20,13 +20,13 @@ def weight_shapes(parameters: CuriosityParameters, scenes: Scenes) -> dict[str, 
     return {
         # Both first layers side by side, so that one product serves comprehension and production.
         "visual": (scenes.features.shape[1], 2 * hidden),
+        "naming": (hidden, n_words),
         "embedding": (n_words, parameters.embedding),
         "verbal": (parameters.embedding, hidden),
         "comprehension_bias": (1, hidden),
         "score": (hidden, 1),
         "score_bias": (1, 1),
         "production_bias": (1, hidden),
-        "naming": (hidden, n_words),
         "naming_bias": (1, n_words),
     }
 

@@ -1,7 +1,7 @@
 """A stack of agents with their optimiser: one step trains them all."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,19 +32,23 @@ class Stack:
             self.words = torch.from_numpy(scenes.words).to(device)
 
         self._shapes = weight_shapes(runs[0].parameters, scenes)
-        self._wrap: Callable[[Tensor], agent.Features] = agent.DenseFeatures
-        if self.size == 1 and device == "cpu" and _gains_by_sparsity(runs[0].parameters, scenes):
-            from trainables.curiosity.sparse import SparseFeatures
-
-            self._wrap = SparseFeatures
-        n_weights = sum(agent.flat_sizes(self._shapes))
-        self._flat_gradients = torch.zeros(self.size, n_weights, device=device)
+        sizes = agent.flat_sizes(self._shapes)
+        self._flat_gradients = torch.zeros(self.size, sum(sizes), device=device)
         self._state = {
             name: torch.zeros_like(self._flat_gradients) for name in ("weights", "mean", "variance")
         }
         self._state["steps"] = torch.zeros(self.size, device=device)
         self.weights = agent.view_weights(self._state["weights"], self._shapes)
         self.gradients = agent.view_weights(self._flat_gradients, self._shapes)
+        self.wide: agent.WideLayers = agent.TensorLayers(self.weights, self.gradients)
+        self._first_for_adam = 0
+        if self.size == 1 and device == "cpu" and _suits_core_layers(runs[0].parameters, scenes):
+            from trainables.curiosity.core_layers import CoreLayers
+
+            *flat, steps = self._state.values()
+            state = [agent.view_weights(part, self._shapes) for part in flat]
+            self.wide = CoreLayers(state, steps, runs[0].parameters.lr)
+            self._first_for_adam = sum(sizes[:2])  # those two update themselves
         for row, run in enumerate(runs):
             for name, values in draw_weights(run.parameters, scenes, run.seed).items():
                 getattr(self.weights, name)[row] = torch.from_numpy(values)
@@ -62,34 +66,34 @@ class Stack:
             for rate in {run.parameters.lr for run in runs}
         }
 
-    def features_of(self, objects: Tensor) -> agent.Features:
+    def features_of(self, objects: Tensor) -> Any:
         """From runs × scenes × objects; one run's serve all."""
         rows = self._features.index_select(0, objects.flatten()).float()
-        return self._wrap(rows.view(*objects.shape, -1))
+        return self.wide.prepare(rows.view(*objects.shape, -1))
 
     def step(self, objects: Tensor, random_choices: Tensor) -> tuple[Tensor, Tensor]:
         """Learn from runs × scenes × objects; return the choices and `backpropagate`'s sums."""
         features = self.features_of(objects)
-        projection = agent.project(self.weights, features)
+        projection = agent.project(self.wide, features)
         chosen = random_choices
         if self._rule:
             chosen = self._choose_by_rule(projection)
         elif self._any_selects:
             picks = agent.choose(
-                self.weights, projection, agent.name_alone(self.weights, projection)
+                self.weights, projection, agent.name_alone(self.weights, self.wide, projection)
             )
             options = torch.cat([random_choices[..., None], picks], dim=-1)
             chosen = options.gather(2, self._selections.expand(*chosen.shape, 1))[..., 0]
         words = self.words[objects.gather(2, chosen[..., None])]
         sums = agent.backpropagate(
-            self.weights, self.gradients, features, projection, words[..., 0], chosen
+            self.weights, self.gradients, self.wide, features, projection, words[..., 0], chosen
         )
         self._update()
         self.gradients.embedding.scatter_(1, words.expand(-1, -1, self.weights.verbal.shape[1]), 0)
         return chosen, sums
 
     def _choose_by_rule(self, projection: agent.Projection) -> Tensor:
-        words = agent.name_alone(self.weights, projection)
+        words = agent.name_alone(self.weights, self.wide, projection)
         outputs = agent.comprehend(self.weights, projection, words)[1][0].cpu().numpy()
         scores = np.asarray(self._rule(outputs, np.eye(outputs.shape[-1], dtype=outputs.dtype)))
         if scores.shape != outputs.shape[:2]:
@@ -108,7 +112,8 @@ class Stack:
 
     def _adam_arguments(self, rows: list[int]) -> list[list[Tensor]]:
         weights, means, variances, steps = self._state.values()
-        tensors = (weights, self._flat_gradients, means, variances, steps)
+        flat = (weights, self._flat_gradients, means, variances)
+        tensors = [*(part[:, self._first_for_adam :] for part in flat), steps]
         return [[tensor[row] for row in rows] for tensor in tensors]
 
     def state_of(self, row: int) -> Arrays:
@@ -136,7 +141,7 @@ class Stack:
         return {name: np.array(tensor.numpy(), order="C") for name, tensor in layers.items()}
 
 
-def _gains_by_sparsity(parameters: CuriosityParameters, scenes: Scenes) -> bool:
-    fits_tiles = parameters.hidden % 32 == 0
+def _suits_core_layers(parameters: CuriosityParameters, scenes: Scenes) -> bool:
+    fits_tiles = parameters.hidden % 32 == 0 and len(scenes.vocabulary) >= 16
     is_wide = scenes.features.shape[1] >= MIN_SPARSE_WIDTH
     return fits_tiles and is_wide and np.mean(scenes.features[:1000] != 0) <= MAX_SPARSE_DENSITY

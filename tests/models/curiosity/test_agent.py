@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,12 +15,12 @@ from tests import curiosity_oracle as oracle
 from tests.devices import DEVICES, OnDevice
 from trainables.contract import Context, Run
 from trainables.curiosity import agent
+from trainables.curiosity.core_layers import CoreLayers
 from trainables.curiosity.data.generated import generate_scenes
 from trainables.curiosity.history import SCORES
 from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
 from trainables.curiosity.protocol import draw_batches, draw_choices, draw_weights
 from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION
-from trainables.curiosity.sparse import SparseFeatures
 from trainables.curiosity.stack import Stack
 from trainables.curiosity.training import train
 
@@ -123,24 +124,53 @@ def test_a_whole_run_has_the_oracles_curve(selection):
 
 @settings(max_examples=40)
 @given(
-    st.integers(1, 45), st.integers(1, 300), st.integers(1, 3), st.floats(0, 1), st.integers(0, 999)
+    st.integers(1, 45),
+    st.integers(1, 300),
+    st.sampled_from([32, 96]),
+    st.integers(16, 100),
+    st.floats(0, 1),
+    st.integers(0, 999),
 )
-def test_sparse_products_are_the_dense_ones(n_scenes, width, n_tiles, density, seed):
+def test_the_core_layers_multiply_and_learn_as_pytorch_does(
+    n_scenes, width, units, n_words, density, seed
+):
     torch.manual_seed(seed)
-    features = torch.randn(1, n_scenes, 3, width) * (torch.rand(1, n_scenes, 3, width) < density)
-    weights, other = (torch.randn(1, rows, 64 * n_tiles) for rows in (width, 3 * n_scenes))
-    sparse, rows = SparseFeatures(features), features.flatten(1, 2)
-    gradient = torch.full_like(weights, torch.nan)
-    sparse.transposed_times(other, out=gradient)
-    torch.testing.assert_close(sparse.times(weights), rows @ weights, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(gradient, rows.mT @ other, atol=1e-4, rtol=1e-4)
+    shapes = dict.fromkeys(agent.Weights._fields, (1, n_words))
+    shapes |= {"visual": (width, 2 * units), "naming": (units, n_words)}
+    flat = torch.randn(1, sum(agent.flat_sizes(shapes)))
+    ours, *moments = (agent.view_weights(part, shapes) for part in (flat, 0 * flat, 0 * flat))
+    visual, naming = (part.clone().requires_grad_() for part in (ours.visual, ours.naming))
+    optimiser, steps = torch.optim.Adam([visual, naming], lr=0.01), torch.zeros(1)
+    layers = CoreLayers([ours, *moments], steps, rate=0.01)
+    same = partial(torch.testing.assert_close, atol=2e-4, rtol=1e-4)
+    for _ in range(3):
+        # Eighths add up exactly. Adam would amplify the rounding of a gradient near 0.
+        dense, hidden, d_projection, d_logits = (
+            torch.randint(-9, 9, (1, *shape)) / 8
+            for shape in (
+                (n_scenes, 3, width),
+                (n_scenes, units),
+                (3 * n_scenes, 2 * units),
+                (n_scenes, n_words),
+            )
+        )
+        dense *= torch.rand_like(dense) < density
+        features, rows = layers.prepare(dense), dense.flatten(1, 2)
+        same(layers.project(features), rows @ visual)
+        same(layers.logits(hidden), hidden @ naming + ours.naming_bias)
+        same(layers.learn_naming(hidden, d_logits), d_logits @ naming.mT)
+        layers.learn_visual(features, d_projection)
+        optimiser.zero_grad()
+        torch.autograd.backward([rows @ visual, hidden @ naming], [d_projection, d_logits])
+        optimiser.step()
+        steps += 1
+        torch.testing.assert_close((ours.visual, ours.naming), (visual, naming))
 
 
 def test_a_run_on_wide_sparse_features_equals_the_dense_stacks():
-    scenes = generate_scenes((60, 15, 15), n_words=12, width=512)
+    scenes = generate_scenes((60, 15, 15), n_words=21, width=512)
     runs = [small_run(seed, hidden=32, lr=0.001) for seed in range(2)]
-    objects = torch.zeros(1, 1, 2, dtype=torch.int64)
-    assert isinstance(Stack(runs[:1], scenes, "cpu").features_of(objects), SparseFeatures)
+    assert isinstance(Stack(runs[:1], scenes, "cpu").wide, CoreLayers)
     stacked = train(runs, scenes, Context(), stacked=True)
     for alone, dense in zip(train(runs, scenes, Context()), stacked, strict=True):
         assert_same_curve(alone.curve, dense.curve)
