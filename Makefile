@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-clusters lint benchmark install .venv-pictures
+.PHONY: run test test-clusters test-gpu lint benchmark install .venv-pictures
 
 run: .venv/installed-speech
 	$(BIN)/python -m replicate.grid theta_lambda $(ARGS)
@@ -11,6 +11,10 @@ test: .venv/installed-dev
 
 test-clusters: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/clusters $(ARGS)
+
+test-gpu: .venv/installed-dev
+	@$(BIN)/python -m tests.find_gpu
+	$(BIN)/python -m pytest -m card $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Checks a card against the CPU, and then times it. Needs only PyTorch and NumPy.
+"""Times a GPU, once `make test-gpu` has checked it. Needs only PyTorch and NumPy.
 
     python -m benchmarks.gpu
 
@@ -9,17 +9,13 @@ import multiprocessing
 import os
 import time
 from argparse import ArgumentParser
-from dataclasses import replace
 from importlib.util import find_spec
 
-import numpy as np
 import torch
 
 from benchmarks.curiosity import compare, paper_sized_scenes, plain_step, stacked_step
 from tests.corpora import make_corpus
-from tests.nmf_oracle import DenseLearner, run_protocol
 from trainables.contract import Context, Run
-from trainables.curiosity.data.generated import generate_scenes
 from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
 from trainables.curiosity.training import train
 from trainables.nmf.model import NmfModel
@@ -34,25 +30,6 @@ def on(device):
     context = Context()
     context.stack_device = device
     return context
-
-
-def check_against_cpu(device):
-    scenes = generate_scenes((60, 15, 15), n_words=12, width=24)
-    small = CuriosityParameters(lr=0.01, epochs=4, batch_size=8, hidden=16, embedding=10)
-    runs = [
-        Run("", replace(small, selection=own), seed, True) for seed, own in enumerate(SELECTIONS)
-    ]
-    stacked = train(runs, scenes, on(device), stacked=True)
-    for ours, alone in zip(stacked, train(runs, scenes, Context()), strict=True):
-        np.testing.assert_allclose(ours.curve["loss"], alone.curve["loss"], rtol=1e-3)
-
-    corpus = make_corpus(train=20)
-    runs = [Run("", NmfParameters(theta=own, lambda_=0.4, rank=6), 0, False) for own in (0, 0.8)]
-    for run, result in zip(runs, NmfModel().train(runs, corpus, on(device)), strict=True):
-        _, answers = run_protocol(DenseLearner, run.parameters, corpus, run.seed)
-        expected = np.array(corpus.keywords)[answers[max(answers)]]
-        np.testing.assert_equal(result.items["answer"], list(expected))
-    print(f"On {device}, the agent's stack equals lone CPU runs, and the NMF stack its oracle.")
 
 
 def together(work, shares, *arguments):
@@ -155,6 +132,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.exit(2, "PyTorch finds no CUDA card.\n")
-    check_against_cpu(options.device)
     time_table_1(options.device, options.small)
     time_theta_lambda(options.device, options.small)

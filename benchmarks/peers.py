@@ -1,7 +1,7 @@
 """The θ×λ study on two cores, as a whole process: ours, plain Ray Tune, and Optuna's grid.
 
 The peers call the same learner and draw no figures. Tune's defaults start a process for each trial,
-so that row is extrapolated from 2 and 12 runs.
+so that row is extrapolated from 2 and 12 runs. The NumPy learner's is from 1 and 3 seeds.
 
 python -m benchmarks.peers [SEEDS]
 """
@@ -37,6 +37,17 @@ def one_run(config):
     return dict(next(model.train([run], corpus, Context())).metrics)
 
 
+def numpy_run(config):
+    from benchmarks.nmf_numpy import SparseLearner
+    from tests.nmf_oracle import run_protocol
+
+    model, corpus = loaded()
+    parameters = model.parameters(theta=config["theta"], lambda_=config["lambda"])
+    has_curve = (config["lambda"], config["theta"]) in CURVES
+    _, answers = run_protocol(SparseLearner, parameters, corpus, config["seed"], has_curve)
+    return {"accuracy": (answers[max(answers)] == corpus.targets[corpus.test]).mean()}
+
+
 def plain_tune(space, reuse_actors):
     import ray
     from ray import tune
@@ -53,7 +64,7 @@ def plain_tune(space, reuse_actors):
     assert not results.errors
 
 
-def optuna_worker(space):
+def optuna_worker(space, train):
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalStorage
 
@@ -64,7 +75,7 @@ def optuna_worker(space):
         load_if_exists=True,
     )
     study.optimize(
-        lambda trial: one_run(
+        lambda trial: train(
             {name: trial.suggest_categorical(name, own) for name, own in space.items()}
         )["accuracy"]
     )
@@ -75,9 +86,13 @@ def peer(name, seeds):
     space = {**STUDY["grid"], "seed": list(range(seeds))}
     if name == "default":
         space |= {"theta": [0.8], "lambda": [0.2, 0.5]}
-    if name == "optuna":
+    if name in ("optuna", "numpy"):
         with ProcessPoolExecutor(2) as pool:
-            trials = max(pool.map(optuna_worker, [space, space]))
+            trials = max(
+                pool.map(
+                    optuna_worker, [space] * 2, [numpy_run if name == "numpy" else one_run] * 2
+                )
+            )
         assert trials <= 44 * seeds + 2, f"Optuna repeated runs: {trials} trials"
     else:
         plain_tune(space, reuse_actors=name == "reused")
@@ -109,8 +124,10 @@ def main(seeds):
         flush=True,
     )
     few, more = (time_peer("default", own) for own in (1, 6))
+    one, three = (time_peer("numpy", count) for count in (1, 3))
     rows = {
         "Optuna's grid sampler, two processes": time_peer("optuna", seeds),
+        "Optuna on NumPy (extrapolated)": one + (three - one) * (seeds - 1) / 2,
         "Tune, a trial a run, actors reused": time_peer("reused", seeds),
         "Tune's defaults (extrapolated)": few + (more - few) * (len(runs) - 2) / 10,
     }

@@ -16,3 +16,5 @@ RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray
 ENV RAY_USAGE_STATS_ENABLED=0
+# Where GKE mounts the driver's libraries and nvidia-smi.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin

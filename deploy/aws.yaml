@@ -50,7 +50,10 @@ file_mounts:
 rsync_exclude: [__pycache__]
 
 setup_commands:                         # these replace Ray's, which install a nightly build
-  - sudo apt-get update -qq && sudo apt-get -o DPkg::Lock::Timeout=600 install -qq -y python3-venv
+  - cloud-init status --wait || true
+  # Ubuntu updates itself at boot, and `apt-get update` does not wait for that lock.
+  - for _ in $(seq 60); do sudo apt-get update -qq && break; sleep 10; done
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -qq -y python3-venv
   - bash ~/wordlearn/deploy/install.sh
 head_setup_commands: []
 worker_setup_commands: []

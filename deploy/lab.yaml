@@ -30,11 +30,15 @@ head_setup_commands: []
 worker_setup_commands: []
 
 # `ray up` brings the nodes your ~/.ray/auth_token, and makes one if there is none.
+# Autoscaler 2 would count the head as a worker, and so leave one machine unused.
 head_start_ray_commands:
   - ray stop
   - >-
-    RAY_AUTH_MODE=token ray start --head --port=6379 --dashboard-host=127.0.0.1
+    RAY_AUTH_MODE=token RAY_enable_autoscaler_v2=0 RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
+    ray start --head --port=6379 --dashboard-host=127.0.0.1
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - >-
+    RAY_AUTH_MODE=token RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
+    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

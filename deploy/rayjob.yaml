@@ -39,4 +39,5 @@ spec:
               - name: worker
                 image: IMAGE
                 resources:
-                  limits: {cpu: "4", memory: 14Gi, nvidia.com/gpu: 1}
+                  # A node of 4 vCPUs and 16 GB keeps some of each for itself.
+                  limits: {cpu: "3", memory: 12Gi, nvidia.com/gpu: 1}

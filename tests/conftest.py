@@ -1,5 +1,6 @@
 import os
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,11 @@ from trainables.worker.isolation import Isolation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("card") and not import_module("torch").cuda.is_available():
+        pytest.skip("needs a CUDA card")
 
 
 @pytest.fixture
@@ -93,6 +99,13 @@ def no_ray(monkeypatch, tmp_path_factory):
     monkeypatch.setattr("replicate.runner.Engine", InProcessEngine)
     monkeypatch.setattr("replicate.storage.recorder.MAX_WAIT_SECONDS", 0)  # a file a run
     return computed
+
+
+@pytest.fixture(params=["local", "tune"])
+def any_workers(request, monkeypatch):
+    """Both kinds of worker: local ones, which a short study has, and Tune's."""
+    if request.param == "tune":
+        monkeypatch.setattr("replicate.engine.job.SECONDS_BEFORE_TUNE", 0)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from trainables.contract import Context
 
 torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
 
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+needs_card = pytest.mark.card
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_card)]
 
 

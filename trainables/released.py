@@ -31,7 +31,7 @@ RELEASES = {
     ),
     "curiosity": Release(
         version=2,
-        code="4f2aa71b739d09c",
+        code="931760c1ac4ea8c",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }

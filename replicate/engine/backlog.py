@@ -20,7 +20,6 @@ from trainables.worker.worker import Assignment
 # A dead worker may be another run's doing, or the machine's. A run fails when its worker dies
 # this often with no other run in the pack, and no node lost meanwhile.
 DEATHS_BEFORE_FAILURE = 2
-INSTALL_ADVICE = "Install the driver's versions on every node."
 
 # Takes a checkpoint, and returns the function by which a worker gets it.
 Carry = Callable[[bytes], Callable[[], bytes]]
@@ -81,7 +80,7 @@ class Backlog:
                 del self._underway[number]
 
     def refuse(self, reason: str) -> None:
-        self.send(Failure(InputError(f"{reason} {INSTALL_ADVICE}")))
+        self.send(Failure(InputError(reason)))
 
     def recover(self, number: int, cause: str, was_node_lost: bool = False) -> None:
         """Retry a dead worker's runs in two halves, which closes in on a run at fault."""

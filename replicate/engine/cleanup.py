@@ -20,6 +20,12 @@ def clean_up(session: int, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def end_descendants() -> None:
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()
+
+
 def _kill_members(session: int) -> bool:
     found = False
     for process in psutil.process_iter():

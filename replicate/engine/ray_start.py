@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 from replicate.engine.environment import REAL_HOME, ray_home
-from replicate.engine.hardware import Hardware
+from replicate.engine.hardware import Hardware, object_store_bytes
 from trainables.errors import InputError
 
 
 def start_private_ray(hardware: Hardware, folder: Path) -> None:
     os.environ["HOME"] = str(ray_home(folder))
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(hardware.card_ids)
     import ray
 
     python = shlex.quote(sys.executable)
@@ -19,6 +20,7 @@ def start_private_ray(hardware: Hardware, folder: Path) -> None:
         "local",
         num_cpus=hardware.cpus,
         num_gpus=hardware.gpus,
+        object_store_memory=object_store_bytes(),
         include_dashboard=False,
         log_to_driver=False,
         _temp_dir=str(folder),

@@ -93,6 +93,8 @@ def make_schedule(
             "PyTorch can use. Leave it out to use the cores."
         )
 
+    if not hardware.shares_gpus:  # in exclusive-process mode
+        gpu_fraction = gpu_fraction and 1
     groups = defaultdict(list)
     footprints: dict[Hashable, Footprint] = {}
     for run in runs:
@@ -131,7 +133,7 @@ def make_schedule(
 def _choose_fraction(
     footprints: Sequence[Footprint], most_trials: int, hardware: Hardware
 ) -> float:
-    most = min(MAX_TRIALS_PER_CARD, most_trials // hardware.gpus)
+    most = min(MAX_TRIALS_PER_CARD if hardware.shares_gpus else 1, most_trials // hardware.gpus)
     for trials in range(most, 1, -1):
         fraction = _round_down(1 / trials)
         if all(

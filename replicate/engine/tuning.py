@@ -11,13 +11,13 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from replicate.engine.backlog import Backlog
-from replicate.engine.cluster import SECONDS_BETWEEN_NOTICES, Wait
 from replicate.engine.local_workers import LocalWorkers
 from replicate.engine.messages import EngineError, Failure, Job
 from replicate.engine.scheduling import Schedule
 from replicate.engine.trial_order import SpareStartingWorkers
+from replicate.engine.waiting import SECONDS_BETWEEN_NOTICES, Wait
 from trainables.worker.trainable import PackTrainable
-from trainables.worker.worker import WorkerSetup
+from trainables.worker.worker import INSTALL_ADVICE, WorkerSetup
 
 
 class PackQueue(Searcher):
@@ -84,7 +84,7 @@ class _Relay(tune.Callback):
         self._running.discard(trial.trial_id)
         cause = Path(trial.error_file).read_text()
         if "No module named 'trainables'" in cause:
-            self._backlog.refuse("a node is refused: it lacks this project.")
+            self._backlog.refuse(f"a node is refused: it lacks this project. {INSTALL_ADVICE}.")
         dead_before, self._dead_nodes = self._dead_nodes, _count_dead_nodes()
         number = trial.config["assignment"].number
         self._backlog.recover(number, cause, was_node_lost=self._dead_nodes != dead_before)

@@ -134,7 +134,7 @@ def _draw_curves(
     coloured, dashed = (-1, 0) if len(levels[0]) <= len(DASHES) else (0, -1)
     colours = plotting.series_colours(len(levels[coloured]))
     for values in shown:
-        steps = curves[(curves[roles] == values).all(axis=1) & has_value]
+        steps = curves[(curves[roles] == list(values)).all(axis=1) & has_value]
         colour = colours[levels[coloured].index(values[coloured])]
         dashes = DASHES[levels[dashed].index(values[dashed]) % len(DASHES) if by[1:] else 0]
         summary = mean_over_seeds(steps, ["step"], "y")

@@ -112,7 +112,7 @@ class StudyFolder:
         for name in ("runs.parquet", "search_runs.parquet"):
             with suppress(pa.ArrowException, KeyError):  # what cannot be read cannot be lost
                 file = pq.ParquetFile(pa.BufferReader((self.place / name).read() or b""))
-                table = file.read(["run_id", "status", "finished_at"])
+                table = file.read(["run_id", "status", "finished_at"], use_threads=False)
                 columns = table["run_id"], table["status"], table["finished_at"].cast(pa.int64())
                 for run_id, status, time in zip(*(one.to_pylist() for one in columns), strict=True):
                     if status != "failed":

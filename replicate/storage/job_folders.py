@@ -19,12 +19,12 @@ def check_outlives_job(store: Place) -> None:
 def _why_temporary(path: Path) -> str | None:
     if "runtime_resources" in path.parts and RAY_JOB_VARIABLE in os.environ:
         return "a Ray job's temporary folder"
-    if "SLURM_JOB_ID" in os.environ:
-        for variable in ("SLURM_TMPDIR", "TMPDIR"):
-            if os.environ.get(variable) and path.is_relative_to(
-                Path(os.environ[variable]).resolve()
-            ):
-                return f"the SLURM job's ${variable}"
+    for variable in ("SLURM_TMPDIR", "TMPDIR") if "SLURM_JOB_ID" in os.environ else ():
+        folder = Path(os.environ.get(variable) or os.devnull).resolve()
+        # A folder from which the job was submitted was there before it, and so is not the job's.
+        is_older = Path(os.environ.get("SLURM_SUBMIT_DIR", "/")).resolve().is_relative_to(folder)
+        if path.is_relative_to(folder) and not is_older:
+            return f"the SLURM job's ${variable} (if that folder lasts, submit from within it)"
     if {"KUBERNETES_SERVICE_HOST", RAY_JOB_VARIABLE} <= os.environ.keys():
         existing = next(folder for folder in [path, *path.parents] if folder.exists())
         if existing.stat().st_dev == Path("/").stat().st_dev:

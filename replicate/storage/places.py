@@ -1,11 +1,13 @@
 """A file or folder, on disk or on S3."""
 
 import fcntl
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from replicate.storage.lease import Lease, Sighting
 from trainables.errors import InputError
 from trainables.files import write_whole
 
@@ -105,18 +107,43 @@ class LocalPlace(Place):
     def lock(self, on_wait: Callable[[], None]) -> Iterator[None]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("w") as lock:
-            with suppress(OSError):  # some network file systems have no locks
+            is_alone_on_host = False
+            with suppress(OSError):
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     on_wait()
                     fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+                is_alone_on_host = True
+            # Lustre and NFS may have no locks, or only within each machine.
+            with Lease(_LeaseFile(self.path), is_alone_on_host).hold(on_wait):
+                yield
 
     def is_locked(self) -> bool:
         try:
             with self.path.open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+            return isinstance(error, BlockingIOError) or Lease(_LeaseFile(self.path)).is_held()
+        return Lease(_LeaseFile(self.path), is_alone_on_host=True).is_held()
+
+
+class _LeaseFile:
+    """The lease beside a lock on disk."""
+
+    def __init__(self, lock: Path) -> None:
+        self._path = lock.with_name(f"{lock.name}.lease")
+
+    def look(self) -> Sighting | None:
+        with suppress(OSError):
+            return Sighting(
+                self._path.read_text(errors="replace"), time.time() - self._path.stat().st_mtime
+            )
+        return None
+
+    def replace(self, seen: Sighting | None, text: str) -> None:
+        with suppress(OSError):  # a full disk is for the store's own writes to report
+            write_whole(self._path, text.encode())
+
+    def delete(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,21 +1,29 @@
 """Files and folders on S3."""
 
 import hashlib
+import io
 import re
 import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from pathlib import Path, PurePosixPath
-from typing import Any, Self
+from typing import IO, Any, Self
 
+from boto3.s3.transfer import TransferConfig
+from botocore.exceptions import ClientError
 from platformdirs import user_cache_path
 
+from replicate.storage.lease import Lease, Sighting
 from replicate.storage.places import Place
-from replicate.storage.s3_client import client, plain_errors
-from replicate.storage.s3_lease import Lease
+from replicate.storage.s3_client import client, plain_errors, status_of
 from trainables.errors import InputError
 from trainables.files import whole_file
+
+PART_BYTES = 32 * 2**20
+# What servers answer to a condition that has failed, or that they mishandle or lack.
+REFUSED_CONDITION = (400, 404, 409, 412, 501)
 
 
 @dataclass(frozen=True)
@@ -43,14 +51,16 @@ class S3Place(Place):
 
     def read(self) -> bytes | None:
         with self._doing("read"):
-            try:
-                return bytes(client().get_object(**self._address)["Body"].read())
-            except client().exceptions.NoSuchKey:
+            if (found := self._get()) is None:
                 return None
+            self._download(found, content := io.BytesIO())
+            return content.getvalue()
 
     def write(self, content: bytes) -> None:
+        # boto3's threads would hold up an interrupt for as long as the server hangs.
+        config = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES, use_threads=False)
         with self._doing("write"):
-            client().put_object(**self._address, Body=content)
+            client().upload_fileobj(io.BytesIO(content), **self._address, Config=config)
 
     def delete(self, prune: bool = False) -> None:
         with self._doing("delete"):
@@ -73,18 +83,55 @@ class S3Place(Place):
             found = client().get_object(**self._address)
             version = hashlib.sha256(f"{self} {found['ETag']}".encode()).hexdigest()[:16]
             path = user_cache_path("wordlearn-replicate") / version / PurePosixPath(self.key).name
-            # Entering the body itself would give the raw stream, which checks no length.
-            with closing(found["Body"]) as body:
-                if not path.exists() or path.stat().st_size != found["ContentLength"]:
-                    with whole_file(path) as file:
-                        shutil.copyfileobj(body, file)
+            if path.exists() and path.stat().st_size == found["ContentLength"]:
+                found["Body"].close()
+            else:
+                with whole_file(path) as file:
+                    self._download(found, file)
         return path
 
     def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
-        return Lease(self.bucket, self.key).hold(on_wait)
+        return Lease(self).hold(on_wait)
 
     def is_locked(self) -> bool:
-        return Lease(self.bucket, self.key).is_held()
+        return Lease(self).is_held()
+
+    def look(self) -> Sighting | None:
+        """Read this object as a lock. Its age is by the server's clock, which all drivers share."""
+        with self._doing("read"):
+            if (found := self._get()) is None:
+                return None
+            text = found["Body"].read().decode(errors="replace")
+        now = found["ResponseMetadata"]["HTTPHeaders"].get("date")
+        age = (parsedate_to_datetime(now) - found["LastModified"]).total_seconds() if now else 0
+        return Sighting(text, age, found["ETag"])
+
+    def replace(self, seen: Sighting | None, text: str) -> None:
+        condition = {"IfMatch": seen.tag} if seen else {"IfNoneMatch": "*"}
+        with self._doing("write"):
+            try:
+                client().put_object(**self._address, Body=text.encode(), **condition)
+            except ClientError as error:
+                if status_of(error)[0] not in REFUSED_CONDITION:
+                    raise
+                if self.look() == seen:  # so the condition held, and the server is at fault
+                    self.write(text.encode())
+
+    def _get(self) -> Any:
+        """Begin a download. Unlike a managed one's first request, this says why it fails."""
+        try:
+            return client().get_object(**self._address)
+        except client().exceptions.NoSuchKey:
+            return None
+
+    def _download(self, found: Any, file: IO[bytes]) -> None:
+        # Entering the body itself would give the raw stream, which checks no length.
+        with closing(found["Body"]) as body:
+            if found["ContentLength"] < PART_BYTES:
+                shutil.copyfileobj(body, file)
+                return
+        config = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES)
+        client().download_fileobj(**self._address, Fileobj=file, Config=config)
 
     def _list(self) -> list[str]:
         keys = []

@@ -87,7 +87,8 @@ class Store:
             return ""
         try:
             if record.log not in self._last_logs:
-                table = pq.read_table(pa.BufferReader(self.file(record.log).read() or b""))
+                file = pq.ParquetFile(pa.BufferReader(self.file(record.log).read() or b""))
+                table = file.read(use_threads=False)  # whose threads can abort a quick exit
                 self._last_logs = {record.log: dict(zip(*table.to_pydict().values(), strict=True))}
             return self._last_logs[record.log][record.run_id]
         except (KeyError, pa.ArrowException) as error:

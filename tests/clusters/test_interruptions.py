@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from replicate.engine.client import Engine
 from tests.lab import write
 from tests.processes import start_grid, stored_ids, wait_until
 
@@ -17,7 +16,7 @@ VARYING = ["seconds", "finished_at"]
 def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate, request, saved):
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         before = len(stored_ids())
-        with start_grid(*STUDY, "--cpus", 1) as driver:
+        with start_grid(*STUDY, "--cpus", 1, on_tune=number != signal.SIGTERM) as driver:
             driver.wait_until(lambda before=before: len(stored_ids()) > before)
             driver.process.send_signal(number)
             status, printed = driver.finish()
@@ -82,16 +81,12 @@ def test_a_hanging_run_is_named_and_goes_last_after_a_hangup_or_a_closed_output(
     assert len(pd.read_parquet("results/mine/runs.parquet")) == 3
 
 
-def test_a_start_that_times_out_is_tried_again_and_its_log_is_kept(replicate, saved, monkeypatch):
-    start = Engine._start
-    limits = iter([0, 180])
-
-    def start_with_next_limit(engine):
-        monkeypatch.setattr("replicate.engine.client.SECONDS_TO_START", next(limits))
-        start(engine)
-
-    monkeypatch.setattr(Engine, "_start", start_with_next_limit)
-    Path("toy.toml").write_text('model = "toy"')
-    status, printed = replicate("run", "toy.toml")
-    kept = re.search(r"is tried again. Its logs are kept in (.*)\.", printed)[1]
+def test_when_ray_does_not_start_the_study_goes_on_without_it(replicate, saved, monkeypatch):
+    monkeypatch.setattr("replicate.engine.job.SECONDS_BEFORE_TUNE", 2)
+    monkeypatch.setattr("replicate.engine.job.SECONDS_WORTH_TUNE", 0)
+    monkeypatch.setattr("replicate.engine.client.SECONDS_TO_START", 0)
+    Path("toy.toml").write_text('model = "toy"\nseeds = 40\n[fixed]\nsleep = 0.25')
+    status, printed = replicate("run", "toy.toml", "--cpus", 2)
+    kept = re.search(r"Ray did not start.* Its logs are kept in (.*)\.", printed)[1]
     assert (status, Path(kept, "engine.log").exists()) == (0, True)
+    assert len(stored_ids()) == len(set(stored_ids())) == 40

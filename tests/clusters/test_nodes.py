@@ -11,7 +11,7 @@ import torch
 
 import replicate as api
 import trainables
-from tests import needs
+from tests import fake_gpus, needs
 from tests.clusters.servers import RayCluster
 from tests.lab import write
 from tests.processes import quiet_ray_environment, start_grid, wait_until
@@ -94,7 +94,7 @@ def test_on_an_autoscaling_cluster_a_study_waits_for_a_gpu_and_leaves_idle_cores
         cluster.add_node("--num-gpus=1")  # as the autoscaler would
         status, printed = driver.finish()
     # Without a card behind that GPU, taking its cores unasked would be wrong too.
-    expected = (0, "of a GPU") if torch.cuda.is_available() else (2, "PyTorch finds no card")
+    expected = (0, "of a GPU") if torch.cuda.is_available() else (2, "have no NVIDIA device")
     assert status == expected[0], printed
     assert expected[1] in printed
 
@@ -153,3 +153,32 @@ def test_two_nodes_isolate_runs_keep_their_output_and_say_what_cannot_be_checked
     assert "4 stored" in replicate(*command, "--dry-run")[1]
     shared.write_text("20")
     assert f"{shared} has changed" in replicate(*command, "--dry-run")[1]
+
+
+def test_every_gpu_is_probed_and_only_the_usable_ones_train(replicate, saved, cluster, tmp_path):
+    options = ["--address", cluster.address, "--gpus-per-trial", 1]
+    fake_gpus.write_study(tmp_path, seeds=6, places=2)
+    cluster.add_node("--num-gpus=1", **fake_gpus.install(tmp_path / "gpus", "old"))
+    status, printed = replicate("run", "where.toml", *options)
+    assert (status, "too old for PyTorch's CUDA" in printed) == (2, True)
+
+    mixed = fake_gpus.install(tmp_path / "gpus", "full,ok,unsupported,ok")
+    cluster.add_node("--num-gpus=4", "--num-cpus=4", **mixed)
+    status, printed = replicate("run", "where.toml", *options)
+    runs = api.load("results/where").runs
+    assert (status, printed.count("It is left out"), "2 at once" in printed) == (0, 3, True)
+    assert set(runs.place.str[-1]) == {"1", "3"}
+    assert set(runs.device) == {"Pretend 24GB, on a GPU fraction"}
+
+
+def test_a_node_that_joins_later_with_an_unusable_gpu_trains_nothing_on_its_cpus(
+    replicate, cluster, tmp_path
+):
+    meeting = fake_gpus.write_study(tmp_path, seeds=4, places=9)
+    cluster.add_node("--num-gpus=1", **fake_gpus.install(tmp_path / "gpus", "ok"))
+    options = ["--address", cluster.address, "--gpus-per-trial", 1, "--wait-for-nodes", 200]
+    with start_grid("where.toml", *options, keep_ray_variables=True) as driver:
+        driver.wait_until(lambda: any(meeting.iterdir()))
+        cluster.add_node("--num-gpus=1", **fake_gpus.install(tmp_path / "gpus", "old"))
+        status, printed = driver.finish()
+    assert (status, "is refused: GPU 0 (Pretend 24GB) has driver 535.1" in printed) == (2, True)

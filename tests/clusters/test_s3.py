@@ -162,7 +162,7 @@ def test_a_study_works_through_a_restart_and_a_hang_and_keeps_all_when_stopped(
 def test_a_killed_driver_leaves_no_credential_and_no_lock_in_the_way(replicate, study, s3, request):
     store = "s3://lab/killed"
     study.open_below(3)
-    with start_grid("own.toml", "--store", store) as driver:
+    with start_grid("own.toml", "--store", store, on_tune=True) as driver:
         driver.wait_until(lambda: len(study.stored(store)) == 6)
         rays = [path.read_bytes() for path in driver.temporary.rglob("*") if path.is_file()]
         driver.process.kill()
@@ -195,7 +195,7 @@ def test_two_drivers_on_one_store_compute_each_run_once(study, s3, store, name):
 
 
 def test_the_lock_of_a_lost_machine_expires(replicate, study, s3, no_ray, monkeypatch):
-    monkeypatch.setattr("replicate.storage.s3_lease.EXPIRY_SECONDS", 5)
+    monkeypatch.setattr("replicate.storage.lease.EXPIRY_SECONDS", 5)
     s3.client.put_object(Bucket=BUCKET, Key="lost/own/.lock", Body=b"elsewhere 1 x")
     status, printed = replicate("run", "own.toml", "--store", "s3://lab/lost")
     assert status == 0

@@ -1,4 +1,4 @@
-"""The service on real Ray Tune."""
+"""The service with real workers, local ones and Ray Tune's."""
 
 import ipaddress
 import os
@@ -17,6 +17,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from replicate.engine.environment import temporary_root
+from tests import lab
 from tests.processes import start_grid, stored_ids, wait_until
 from trainables.worker.execution import SECONDS_KEY
 
@@ -41,7 +42,7 @@ def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
                     libraries.update(Path(item.path).name for item in process.memory_maps())
         return driver.process.poll() is not None
 
-    with start_grid(*study) as driver:
+    with start_grid(*study, on_tune=True) as driver:
         driver.wait_until(lambda: inspect(driver))
         status, printed = driver.finish()
         assert not driver.left_behind()
@@ -65,12 +66,12 @@ def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
     finished = subprocess.run(again, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "8 stored, 0 to do" in finished.stdout
-    assert "starting Ray" not in finished.stdout
+    assert "starting" not in finished.stdout
     assert "pyarrow" in imported
     assert not imported & {"ray", "numba", "torch", "matplotlib", "optuna"}
 
 
-def test_packs_reuse_workers_that_have_one_thread_and_see_no_gpu(replicate, saved):
+def test_packs_reuse_workers_that_have_one_thread_and_see_no_gpu(replicate, saved, any_workers):
     Path("toy.toml").write_text('model = "toy"\nseeds = 200\n[fixed]\nsleep = 0.01')
     status, printed = replicate("run", "toy.toml", "--cpus", 2)
     workers = pd.read_parquet("results/toy/items.parquet")
@@ -113,7 +114,7 @@ def test_a_killed_long_run_goes_on_from_its_checkpoint_to_the_same_result(
     )
 
 
-def test_a_run_that_kills_its_worker_fails_alone(replicate, saved):
+def test_a_run_that_kills_its_worker_fails_alone(replicate, saved, any_workers):
     Path("toy.toml").write_text('model = "toy"\n[grid]\ntrouble = ["die", "none", "raise", "exit"]')
     status, _ = replicate("run", "toy.toml", "--cpus", 2)
     runs = pd.read_parquet("results/toy/runs.parquet").set_index("trouble")
@@ -123,6 +124,45 @@ def test_a_run_that_kills_its_worker_fails_alone(replicate, saved):
     assert "ZeroDivisionError" in runs.error["raise"]
     assert "SystemExit" in runs.error["exit"]
     assert len(stored_ids()) == 4
+
+
+COUNTING = """
+import os, psutil, time
+def train(seed, log):
+    worker = " ".join(psutil.Process().parent().parent().cmdline())
+    is_tunes = worker.startswith("ray::")
+    with open("/proc/self/root" + log, "a", buffering=1) as file:
+        print(seed, 1, is_tunes, file=file)
+        has_begun = "True" in open(file.name).read()
+        time.sleep(0.02 if has_begun else 0.5)
+        print(seed, -1, is_tunes, file=file)
+    return {"score": seed}
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="writes through /proc")
+def test_tune_takes_over_a_long_batch_with_no_run_twice_and_no_core_shared(
+    replicate, saved, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("replicate.engine.job.SECONDS_BEFORE_TUNE", 0.5)
+    monkeypatch.setattr("replicate.engine.job.SECONDS_WORTH_TUNE", 1)
+    lab.write(COUNTING, f'seeds = 300\n[fixed]\nlog = "/.{tmp_path}/log"')
+    assert lab.run(cpus=2).runs.score.tolist() == list(range(300))
+    log = pd.read_csv("log", sep=" ", names=["seed", "change", "is_tunes"])
+    assert (len(log), log.change.cumsum().max()) == (600, 2)
+    assert log.is_tunes.iloc[[0, -1]].tolist() == [False, True]
+
+
+def test_a_short_search_starts_no_ray_and_keeps_its_workers(replicate, saved):
+    lab.write(
+        "import os\ndef train(seed, x):\n    return {'score': x, 'template': os.getppid()}",
+        "[search]\nmetric = 'score'\ngoal = 'maximize'\ncandidates = 12\n"
+        "[search.space]\nx = { uniform = [0, 1] }",
+    )
+    with start_grid("lab/mine.toml", "--cpus", 2) as driver:
+        assert driver.finish()[0] == 0
+        assert not driver.left_behind()
+    assert pd.read_parquet("results/mine/search_runs.parquet").template.nunique() <= 2
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once(replicate):

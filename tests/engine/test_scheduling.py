@@ -44,6 +44,12 @@ def test_packs_keep_every_run_in_order_and_stop_growing_at_their_budget(seconds,
     assert all(sum(seconds[run.seed] for run in pack[:-1]) <= PACK_SECONDS for pack in packs)
 
 
+def test_a_pack_ends_with_a_seed_where_that_makes_it_little_longer():
+    runs = [Run(str(number), None, number // 10, False) for number in range(1000)]
+    packer = Packer(runs, {run.id: 0.5 for run in runs}, workers=2)
+    assert [len(packer.take()) for _ in range(3)] == [20, 20, 20]
+
+
 def test_packs_shrink_toward_the_end():
     sizes = [len(pack) for pack in schedule([0.25] * 400, Hardware(2)).packs]
     assert sizes[0] == 32
@@ -126,13 +132,6 @@ def test_a_request_that_cannot_be_met_says_what_to_change():
         schedule([1], Hardware(2, 1, 8 * GIB), fraction=0.1)
 
 
-def test_only_the_curiosity_agent_takes_a_card_unasked(replicate, monkeypatch):
-    monkeypatch.setattr("replicate.engine.hardware._local_cards", lambda: [24 * GIB])
-    assert "of a GPU" in replicate("run", "curiosity_seeds", "--dry-run")[1]
-    assert "of a GPU" not in replicate("run", "theta_lambda", "--dry-run")[1]
-    assert "of a GPU" in replicate("run", "theta_lambda", "--dry-run", "--gpus-per-trial", 0.5)[1]
-
-
 @pytest.mark.parametrize(
     ("name", "assignment", "kinds"),
     [
@@ -191,7 +190,6 @@ def test_a_share_leaves_room_for_the_cuda_context(monkeypatch):
     fractions = []
     card = SimpleNamespace(total_memory=10 * gpu.CONTEXT_BYTES)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
     monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", fractions.append)
     assert gpu.claim(0.25) == "cuda"
@@ -203,7 +201,7 @@ def test_a_card_refuses_more_than_the_share():
     try:
         gpu.claim(0.5)
         with pytest.raises(torch.OutOfMemoryError):
-            torch.empty(gpu.card_sizes()[0] // 2, dtype=torch.uint8, device="cuda")
+            torch.empty(torch.cuda.mem_get_info()[1] // 2, dtype=torch.uint8, device="cuda")
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 

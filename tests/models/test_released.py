@@ -27,7 +27,7 @@ METRICS = {
 }
 RESULTS = {
     ("nmf", 1): [0.73, 0.63, 0, 0, 0.97, 0.63, 137, 7],
-    ("curiosity", 1): [3.51039, 3.52045, 3.53293, 3.38403, 3.63172, 3.55837, 3.5787, 3.56418],
+    ("curiosity", 2): [3.51039, 3.52045, 3.53293, 3.38403, 3.63172, 3.55837, 3.5787, 3.56418],
 }
 
 
@@ -56,7 +56,12 @@ def test_a_users_edit_gives_another_version_and_a_comment_does_not(tmp_path, mon
     kernel, versions = tmp_path / "copy/nmf/kernel.py", []
     for line in ("\n# a note\n", "TILE = 8\n"):
         kernel.write_text(kernel.read_text(encoding="utf-8") + line, encoding="utf-8")
-        versions.append([released.current_version(model) == 1 for model in ("nmf", "curiosity")])
+        versions.append(
+            [
+                released.current_version(model) == one.version
+                for model, one in released.RELEASES.items()
+            ]
+        )
     assert versions == [[True, True], [False, True]]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import replicate as api
 from tests.samples import FORMAT_1, FORMAT_2
+from trainables.curiosity.model import CuriosityModel
 
 
 @pytest.mark.parametrize(
@@ -15,10 +16,12 @@ from tests.samples import FORMAT_1, FORMAT_2
     [("nmf", "rank = 3", "speech", [8, 12]), ("curiosity", "epochs = 2", "scenes", [0, 1, 2])],
 )
 def test_format_1_opens_and_its_runs_are_reused(
-    replicate, no_ray, saved, model, fixed, data, steps
+    replicate, no_ray, saved, monkeypatch, model, fixed, data, steps
 ):
     shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
     Path("old.toml").write_text(f'model = "{model}"\n[fixed]\n{fixed}')
+
+    monkeypatch.setattr(CuriosityModel, "version", 1)  # a later one computes its runs again
 
     status, _ = replicate("run", "old.toml", "--data", f"{data}.parquet", "--store", "store")
 
@@ -51,10 +54,11 @@ def test_a_folder_of_format_1_opens_whole_with_its_store_and_without(lab, replic
         assert len(after.verdicts) == len(before.verdicts)
 
 
-def test_a_shipped_models_search_of_format_1_is_reused(lab, no_ray, monkeypatch):
-    monkeypatch.setattr("replicate.search.sampler.propose", None)
+def test_a_shipped_models_search_of_format_1_keeps_its_proposals_and_runs(lab, no_ray):
     before = api.load("results/agent").candidates
-    pd.testing.assert_frame_equal(api.run("agent.toml").candidates[before.columns], before)
+    pd.testing.assert_frame_equal(
+        api.run("agent.toml", accept_changes=True).candidates[before.columns], before
+    )
     assert no_ray == []
 
 

@@ -219,3 +219,26 @@ def test_rerun_repeats_a_run_and_notices_a_difference(replicate, monkeypatch):
     assert "Differs in metrics" in printed
     assert len(stored_files()) == 1
     assert replicate("rerun", "nothing")[0] == 2
+
+
+def test_a_slurm_jobs_tmpdir_may_hold_a_store_if_the_job_was_submitted_from_within_it(
+    replicate, monkeypatch, tmp_path
+):
+    for name, value in {"SLURM_JOB_ID": "1", "TMPDIR": tmp_path, "SLURM_SUBMIT_DIR": "/"}.items():
+        monkeypatch.setenv(name, str(value))
+    assert "submit from within it" in replicate("run", "theta_lambda", "--dry-run")[1]
+    monkeypatch.setenv("SLURM_SUBMIT_DIR", str(tmp_path))
+    assert replicate("run", "theta_lambda", "--dry-run")[0] == 0
+
+
+def test_another_machine_holds_a_study_though_the_disk_passes_on_no_locks(
+    replicate, no_ray, saved, monkeypatch
+):
+    Path("toy.toml").write_text('model = "toy"')
+    replicate("run", "toy.toml")
+    monkeypatch.setattr("replicate.storage.lease.EXPIRY_SECONDS", 2)
+    monkeypatch.setattr("replicate.storage.lease.POLL_SECONDS", 0.1)
+    Path("results/toy/.lock.lease").write_text("elsewhere 1 x")
+    status, printed = replicate("run", "toy.toml", "--seeds", 2)
+    assert (status, "Waiting for the command" in printed) == (0, True)
+    assert not list(Path("results/toy").glob("*.lease"))

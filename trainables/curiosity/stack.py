@@ -37,7 +37,7 @@ class Stack:
         self._state = {
             name: torch.zeros_like(self._flat_gradients) for name in ("weights", "mean", "variance")
         }
-        self._state["steps"] = torch.zeros(self.size, device=device)
+        self._state["updates"] = torch.zeros(self.size, device=device)
         self.weights = agent.view_weights(self._state["weights"], self._shapes)
         self.gradients = agent.view_weights(self._flat_gradients, self._shapes)
         self.wide: agent.WideLayers = agent.TensorLayers(self.weights, self.gradients)

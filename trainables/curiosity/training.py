@@ -47,7 +47,8 @@ def on_one_core() -> Iterator[None]:
 
 def _history_so_far(run: Run[CuriosityParameters], context: Context) -> History:
     state = context.load_checkpoint(run)
-    history = History.from_arrays(state) if state else History()
+    # Version 1 had another layout, and its checkpoints arrive with --accept-changes.
+    history = History.from_arrays(state) if state and "updates" in state else History()
     if not run.wants_weights:
         history.best_weights = {}
     elif not history.best_weights:  # the best epochs so far were not kept

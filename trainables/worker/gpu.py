@@ -1,30 +1,10 @@
-"""Finds GPUs, and holds a process to its fraction of one. PyTorch is imported where needed."""
+"""Holds a process to its fraction of a GPU. PyTorch is imported where needed."""
 
 import gc
-import json
 import os
 
 # What CUDA takes for each process, outside PyTorch's allocator.
 CONTEXT_BYTES = 600 * 2**20
-
-
-def card_sizes() -> list[int]:
-    """The bytes of each card that this process's PyTorch can use."""
-    import torch
-
-    cards = range(torch.cuda.device_count()) if torch.cuda.is_available() else ()
-    return [torch.cuda.get_device_properties(card).total_memory for card in cards]
-
-
-def free_card_bytes() -> list[int]:
-    """What other programs leave of each card. Raises if PyTorch cannot compute on one."""
-    import torch
-
-    free = []
-    for card in range(len(card_sizes())):
-        torch.ones(1, device=f"cuda:{card}").item()
-        free.append(torch.cuda.mem_get_info(card)[0])
-    return free
 
 
 def claim(fraction: float) -> str | None:
@@ -34,10 +14,11 @@ def claim(fraction: float) -> str | None:
         return None
     import torch
 
-    if not torch.cuda.is_available():  # a logical GPU; the driver warns
+    if not torch.cuda.is_available():  # a logical GPU, or the worker would have refused
         return "cpu"
     # Ray only counts fractions: it limits no memory.
-    torch.cuda.set_per_process_memory_fraction(max(fraction - CONTEXT_BYTES / card_sizes()[0], 0.0))
+    context = CONTEXT_BYTES / torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(max(fraction - context, 0.0))
     return "cuda"
 
 
@@ -61,7 +42,3 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or any(
         sign in str(error) for sign in ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
     )
-
-
-if __name__ == "__main__":
-    print(json.dumps(free_card_bytes()))

@@ -24,10 +24,12 @@ from trainables.worker.events import (
     Underway,
 )
 from trainables.worker.execution import Execution, train_here
+from trainables.worker.gpu_probe import BUSY, probe
 from trainables.worker.isolation import CannotImportError, Isolation
 from trainables.worker.shared_data import PlacedData, unpack_data
 from trainables.worker.task import Task
 
+INSTALL_ADVICE = "Install the driver's versions on every node"
 LARGE_BYTES = 2**18
 SECONDS_BETWEEN_SIGNS_OF_LIFE = 2
 
@@ -63,8 +65,8 @@ class Worker:
         self._task, self._isolation, self._node = setup.task, None, node
         self._thread: threading.Thread | None = None
         self._latest: dict[str, Any] = {}
-        self._mismatches = differences(setup.drivers_software)
-        if self._mismatches:
+        self._objection = _why_unfit(setup)
+        if self._objection:
             return
         if self._task.is_isolated:
             self._isolation = Isolation(self._task, setup.data)
@@ -79,7 +81,7 @@ class Worker:
             self._isolation.close()
 
     def start(self, assignment: Assignment) -> None:
-        if self._mismatches:
+        if self._objection:
             return
         if self._thread:  # it may still be putting the last pack's folder back
             self._thread.join()
@@ -93,8 +95,8 @@ class Worker:
 
     def report(self) -> tuple[list[Event], bool]:
         """Wait a moment for events. Return them, and whether the pack is done."""
-        if self._mismatches:
-            return [self._refusal("; ".join(self._mismatches))], True
+        if self._objection:
+            return [self._refusal(self._objection)], True
         events: list[Event] = []
         deadline = time.monotonic() + max(self._linger_seconds, SECONDS_BETWEEN_SIGNS_OF_LIFE)
         while self._unreported and not (events and _is_urgent(events[-1])):
@@ -122,7 +124,7 @@ class Worker:
             for outcome in train_here(execution, runs, describe_versions(*task.libraries)):
                 self._emit(outcome)
         except CannotImportError as error:  # or this node would fail every run, and the fastest
-            self._events.put(self._refusal(str(error)))
+            self._events.put(self._refusal(f"{error}. {INSTALL_ADVICE}"))
         except BaseException as error:  # which would otherwise leave `report` waiting
             self._events.put(error)
 
@@ -151,6 +153,16 @@ class Worker:
 
     def _refusal(self, reason: str) -> Refusal:
         return Refusal(f"the node {self._node} is refused: {reason}.")
+
+
+def _why_unfit(setup: WorkerSetup) -> str | None:
+    if mismatches := differences(setup.drivers_software):
+        return f"{'; '.join(mismatches)}. {INSTALL_ADVICE}"
+    # A node may have joined after the driver's probe. A busy GPU may be another trial's doing.
+    for card in probe() if setup.task.gpu_fraction else ():
+        if card.problem not in ("", BUSY):
+            return str(card)
+    return None
 
 
 def _is_large(event: Event) -> bool:
