@@ -14,6 +14,7 @@ NAMES = (
     "startup",
     "judge",
     "scale",
+    "tenfold",
     "workers",
     "peers",
     "search",
