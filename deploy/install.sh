@@ -10,7 +10,10 @@ exec 9>"$venv.lock"
 flock 9 || true # a file system without locks has the head's installation by now
 wanted=$(cat "$project/pyproject.toml" "$project/constraints.txt" | cksum)
 if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
-    [[ -x $venv/bin/python ]] || "${PYTHON:-python3}" -m venv "$venv"
+    if [[ ! -x $venv/bin/python ]]; then
+        "${PYTHON:-python3}" "$project/deploy/check_python.py" # before an environment keeps it
+        "${PYTHON:-python3}" -m venv "$venv"
+    fi
     "$venv/bin/python" -m pip install --quiet --constraint "$project/constraints.txt" \
         --editable "$project[cluster]"
     echo "$wanted" >"$venv/installed"

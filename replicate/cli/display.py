@@ -20,6 +20,7 @@ from replicate.engine.scheduling import Estimate, Schedule
 from replicate.listener import Listener
 from replicate.options import RunOptions
 from replicate.planning.plan import count_runs
+from replicate.planning.search_space import Search
 from replicate.reporting.folder import StudyFolder
 from replicate.storage.record import condition_of
 from replicate.study_ledger import StudyLedger, recall_ledger
@@ -56,13 +57,12 @@ class Terminal(Listener):
         for size in plan.sizes:
             out.print(f"Data: {size}")
         if search := plan.study.search:
-            scope = " in each variant" if search.variants else ""
-            scope = " in each condition" if search.per_condition else scope
             out.print(
-                f"Search: {search.candidates} candidates for {', '.join(plan.study.searched)}"
-                f"{scope}, on {plural(search.seeds, 'seed')} of their own; at most "
+                f"Search: {plural(search.candidates, 'candidate')} per winner, on "
+                f"{plural(search.seeds, 'seed')} of their own; at most "
                 f"{count_runs(plan.study)} runs in all"
             )
+            self._show_spaces(search)
         if options.recompute:
             out.print("Every run is computed again. The old records stay in the store.")
         else:
@@ -80,6 +80,17 @@ class Terminal(Listener):
         self.recounted()
         with suppress(InputError):  # the earlier study's parameters are no longer the model's
             self._announce_replacement()
+
+    def _show_spaces(self, search: Search) -> None:
+        assert self._ledger.search
+        lines: dict[str, None] = {}
+        for contest in self._ledger.search.contests:
+            variants = dict.fromkeys(condition.variant for condition in contest.conditions)
+            whose = " and ".join(filter(None, variants)) or "all conditions"
+            whose = "each condition" if search.per_condition else whose
+            hint = ". [search.variants] would tune each apart" if len(variants) > 1 else ""
+            lines[f"  One winner for {whose}: {', '.join(contest.space)}{hint}"] = None
+        out.print("\n".join(lines))
 
     def recounted(self) -> None:
         planned, stored = len(self._ledger.runs), self._ledger.count_stored()

@@ -36,7 +36,7 @@ class BatchProgress:
         )
         self._live = Live(console=out, transient=True, get_renderable=self._render)
         self._task = self._bar.add_task("", total=1)
-        self._show("starting")
+        self._show("training" if computed_before else "starting")
         if out.is_interactive:
             self._live.start()
 

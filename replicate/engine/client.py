@@ -121,7 +121,7 @@ class Engine:
                             checkpointed.add(event.run_id)
                     yield events
                 return
-            except (EOFError, ConnectionError, TimeoutError) as error:
+            except (EOFError, OSError) as error:
                 logs = self._keep_logs()
                 if not self._ray_deadline or not attempts_left:
                     last_words = self._log.read_text(errors="replace").splitlines()

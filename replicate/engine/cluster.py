@@ -45,7 +45,7 @@ def cluster_hardware(options: RunOptions, send: Send) -> Hardware:
 
 
 def _with_usable_gpus(hardware: Hardware, options: RunOptions, send: Send) -> Hardware:
-    found = probe_nodes()
+    found = probe_nodes(Wait("the test of the GPUs", options, send, SECONDS_BETWEEN_NOTICES))
     usable = [card for _, card in found if not card.problem]
     unusable = [(node, card) for node, card in found if card.problem]
     problems = [

@@ -2,19 +2,22 @@
 
 import os
 import threading
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from replicate.engine.waiting import Wait
 from trainables.worker.gpu_probe import Card, without_busy
 
 SECONDS_TO_FENCE = 30
 _fences: list[Any] = []  # Ray ends an actor that nothing refers to
 
 
-def probe_nodes() -> list[tuple[Mapping[str, Any], Card]]:
+def probe_nodes(wait: Wait) -> list[tuple[Mapping[str, Any], Card]]:
     """Return each physical GPU with its node."""
 
     def probe_node(count: int) -> Any:  # nested, so that it travels by value
@@ -29,9 +32,12 @@ def probe_nodes() -> list[tuple[Mapping[str, Any], Card]]:
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
     task = ray.remote(num_cpus=0, max_calls=1)(probe_node)
     answers = [task.options(**_on(node)).remote(int(node["Resources"]["GPU"])) for node in nodes]
-    pairs = [
-        (node, card) for node, one in zip(nodes, ray.get(answers), strict=True) for card in one
-    ]
+    while ray.wait(answers, num_returns=len(answers), timeout=0.5)[1]:
+        wait.go_on()
+    pairs = []
+    for node, answer in zip(nodes, answers, strict=True):
+        with suppress(ray.exceptions.RayError):  # the node is lost
+            pairs += [(node, card) for card in ray.get(answer)]
     cards = without_busy([card for _, card in pairs])
     return [(node, card) for (node, _), card in zip(pairs, cards, strict=True)]
 
@@ -44,21 +50,27 @@ def fence_off(node: Mapping[str, Any], ids: set[str]) -> None:
             return str(ray.get_gpu_ids()[0])
 
     actor: Any = ray.remote(num_cpus=0, num_gpus=1)(Fence).options(**_on(node))
-    fences = [actor.remote() for _ in range(int(node["Resources"]["GPU"]))]
-    asked = {fence.occupies.remote(): fence for fence in fences}
-    _fences.extend(fences)
+    missing = set(ids)
 
-    def free_the_usable() -> None:
-        while asked:
-            (answer,), _ = ray.wait(list(asked))
-            fence = asked.pop(answer)
-            if ray.get(answer) not in ids:
-                ray.kill(fence)
+    def try_all() -> None:
+        fences = [actor.remote() for _ in range(int(node["Resources"]["GPU"]) - len(ids - missing))]
+        asked = {fence.occupies.remote(): fence for fence in fences}
+        for answer in ray.wait(list(asked), num_returns=len(asked), timeout=SECONDS_TO_FENCE)[0]:
+            with suppress(ray.exceptions.RayError):  # the node is lost
+                if (taken := ray.get(answer)) in missing:
+                    missing.remove(taken)
+                    _fences.append(asked.pop(answer))
+        for fence in asked.values():
+            ray.kill(fence)
 
-    # Another job may hold a GPU for hours. Its fence then takes it, or frees it, when that ends.
-    thread = threading.Thread(target=free_the_usable, daemon=True)
-    thread.start()
-    thread.join(SECONDS_TO_FENCE)
+    def keep_trying() -> None:
+        """Another job may hold one of them for now."""
+        while missing:
+            time.sleep(SECONDS_TO_FENCE)
+            try_all()
+
+    try_all()
+    threading.Thread(target=keep_trying, daemon=True).start()
 
 
 def _on(node: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Self
 
 from replicate.options import RunOptions
 from trainables.errors import InputError
-from trainables.worker.gpu_probe import Card, probe, without_busy
+from trainables.worker.gpu_probe import Card, probe, visible_ids, without_busy
 
 OBJECT_STORE_SHARE = 0.3  # as Ray takes of a whole machine
 MIN_OBJECT_STORE_BYTES = 80 * 2**20  # Ray refuses less
@@ -75,7 +75,8 @@ def granted_cores() -> int:
 
 
 def granted_gpus() -> int:
-    return _granted("GPUS_ON_NODE")
+    """Count them by what SLURM says, or else by what it, or the user, has made visible."""
+    return _granted("GPUS_ON_NODE") or len(visible_ids() or ())
 
 
 def object_store_bytes() -> int | None:

@@ -41,7 +41,7 @@ class _Process:
             while not is_done:
                 events, is_done = self._connection.recv()
                 backlog.deliver(assignment.number, events)
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):  # the latter also if it died in mid-message
             status = self._process.wait()
             self._log.seek(max(0, self._log.seek(0, 2) - LAST_WORDS_BYTES))
             last_words = self._log.read().decode(errors="replace")

@@ -63,6 +63,7 @@ class Schedule:
             packs += f" of up to {max(map(len, self.stacks))} stacked runs"
         return (
             f"{packs.rstrip(',')}, {self.workers} at once, each on {self.gpu_fraction:g} of a GPU"
+            + self.remark
         )
 
 
@@ -124,10 +125,15 @@ def make_schedule(
         packs += [group[first : first + size] for first in range(0, len(group), size)]
     position = {run.id: index for index, run in enumerate(runs)}
     packs.sort(key=lambda pack: position[pack[0].id])
+    remark = "" if hardware.shares_gpus else ", as the GPUs are in exclusive-process mode"
     if cpus > 1:
-        return Schedule(runs, estimates, min(workers, cores // cpus or 1), fraction, cpus, packs)
+        return Schedule(
+            runs, estimates, min(workers, cores // cpus or 1), fraction, cpus, packs, remark
+        )
     # A trial on a GPU mostly waits, so a lack of cores must not leave fractions idle.
-    return Schedule(runs, estimates, workers, fraction, min(1, _round_down(cores / workers)), packs)
+    return Schedule(
+        runs, estimates, workers, fraction, min(1, _round_down(cores / workers)), packs, remark
+    )
 
 
 def _choose_fraction(

@@ -20,6 +20,7 @@ from trainables.errors import InputError
 SECONDS_TO_JOIN = 300
 SECONDS_TO_LEAVE = 5
 LINES_SHOWN = 15
+MARK = "Ray's failure on this node:"
 SHARED_WITH_NODES = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_USAGE_STATS_ENABLED")
 
 
@@ -30,7 +31,15 @@ def ray_on_all_nodes(n_nodes: int) -> Iterator[str]:
         address = _start_head(folder)
         # One step for all nodes inherits the job's request, however that was worded.
         step = ["srun", f"--ntasks={n_nodes}", "--ntasks-per-node=1", "--cpu-bind=none", "--wait=0"]
-        command = [*step, "--kill-on-bad-exit=0", sys.executable, "-Pum", __spec__.name, address]
+        command = [
+            *step,
+            "--kill-on-bad-exit=0",
+            "--export=ALL",
+            sys.executable,
+            "-Pum",
+            __spec__.name,
+            address,
+        ]
         nodes = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         try:
             _await_nodes(nodes, n_nodes)
@@ -66,12 +75,16 @@ def _await_nodes(nodes: "subprocess.Popen[str]", count: int) -> None:
     patience = threading.Timer(SECONDS_TO_JOIN, nodes.terminate)
     patience.daemon = True
     patience.start()
-    for joined in range(count):
-        if not (line := nodes.stdout.readline()):
-            raise InputError(f"only {joined} of {count} nodes joined, and then srun ended.")
-        if failure := json.loads(line):
+    joined = 0
+    for line in nodes.stdout:
+        if MARK not in line:  # a site's prolog may print
+            sys.stderr.write(line)
+        elif failure := json.loads(line.partition(MARK)[2]):
             raise InputError(failure)
-    patience.cancel()
+        elif (joined := joined + 1) == count:
+            patience.cancel()
+            return
+    raise InputError(f"only {joined} of {count} nodes joined, and then srun ended.")
 
 
 def _start_ray(options: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
@@ -110,9 +123,9 @@ def _serve_as_node(address: str) -> None:
         try:
             _start_ray([f"--address={address}", *resources], folder, os.environ)
         except InputError as error:
-            print(json.dumps(str(error)))
+            print(MARK, json.dumps(str(error)))
         else:
-            print(json.dumps(None))
+            print(MARK, json.dumps(None))
             sys.stdin.read()  # which the head closes
 
 

@@ -122,6 +122,16 @@ def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -
     return claim.model_copy(update=changes)
 
 
+def claims_on_other_steps(study: Study) -> Iterator[str]:
+    """Name the claims that judge the last step, though the search tunes for the best one."""
+    for claim in study.claims if study.search and study.search.step == "best" else ():
+        if not any("step" in selector for selector in claim.selectors.values()):
+            yield (
+                f"the search scores the best step, and the claim {claim.claim!r} the last. "
+                'To judge the step that validation picks, add step = "chosen" to its selectors.'
+            )
+
+
 def unplanned_values(plan: Plan) -> Iterator[str]:
     """Name the values that claims need and the plan lacks, which are probably slips."""
     for claim in plan.study.claims:

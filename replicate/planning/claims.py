@@ -114,8 +114,10 @@ class Claim(BaseModel):
             if empty := [name for name, values in selector.items() if values == []]:
                 raise ValueError(f"the list for {empty[0]} is empty.")
             for step in listed(selector.get("step", [])):
-                if type(step) not in (int, float) and step not in ("best", "last"):
-                    raise ValueError(f'step takes numbers, "best" or "last"; got {step!r}.')
+                if type(step) not in (int, float) and step not in ("best", "last", "chosen"):
+                    raise ValueError(
+                        f'step takes numbers, "best", "last" or "chosen"; got {step!r}.'
+                    )
         a, b = self.a or {}, self.b
         if b is not None and a.keys() == b.keys():
             shared = (any(value in listed(b[name]) for value in listed(a[name])) for name in a)

@@ -9,7 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from replicate.options import RunOptions
-from replicate.planning.checks import check_columns, check_searchable, check_study, unplanned_values
+from replicate.planning.checks import (
+    check_columns,
+    check_searchable,
+    check_study,
+    claims_on_other_steps,
+    unplanned_values,
+)
 from replicate.planning.own_model import IN_MEMORY, OwnModel, load_own_model
 from replicate.planning.plan import Condition, Plan, canonical_study, expand_conditions
 from replicate.planning.registry import find_model
@@ -63,6 +69,8 @@ def make_plan(source: str | InlineStudy, options: RunOptions) -> Plan:
         raise InputError(f"--keep-models does not apply: {plan.model_names} hands back no weights.")
     if options.cpus_per_trial > 1 and not any(source.code for source in sources):
         raise InputError(f"--cpus-per-trial does not apply: {plan.model_names} uses one core.")
+    for slip in claims_on_other_steps(plan.study):
+        log.warning(slip)
     if not options.axes:  # which leaves values out on purpose
         for slip in unplanned_values(plan):
             log.warning(slip)

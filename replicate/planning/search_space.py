@@ -47,6 +47,13 @@ class Dimension(BaseModel):
     def is_log(self) -> bool:
         return bool(self.log_uniform or self.log_integer)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_table(cls, given: Any) -> Any:
+        if not isinstance(given, dict | cls):
+            raise ValueError("give a table such as { choice = [1, 2] }, or set it in a variant.")
+        return given
+
     @model_validator(mode="after")
     def _is_one_range(self) -> Self:
         if sum(value is not None for _, value in self) != 1:

@@ -73,7 +73,8 @@ def _draw_candidates(contest: ContestRows) -> Figure:
             axes.xaxis.set_minor_locator(NullLocator())
     for axes in panels[len(names) :]:
         axes.remove()
-    _widen_small_values(panels[0], candidates["candidate_score"].fillna(candidates["first_look"]))
+    looks = candidates["first_look"].where(candidates["stopped_at"].isna())
+    _widen_small_values(panels[0], candidates["candidate_score"].fillna(looks))
     for axes in panels[::n_columns]:
         axes.set_ylabel("Validation score")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
@@ -83,8 +84,14 @@ def _draw_candidates(contest: ContestRows) -> Figure:
 
 def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> None:
     state, is_winner = candidates["candidate_state"], candidates["is_winner"]
+    was_cut_off = candidates["stopped_at"].notna()
     for label, chosen, column, look in (
-        ("stopped (its first look)", state == "stopped", "first_look", {"mfc": "white"}),
+        (
+            "stopped after its first look",
+            (state == "stopped") & ~was_cut_off,
+            "first_look",
+            {"mfc": "white"},
+        ),
         ("complete", state == "complete", "candidate_score", {}),
         (
             "winner",
@@ -96,7 +103,14 @@ def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> No
         if chosen.any():
             style: dict[str, Any] = {"c": plotting.COLOURS[0], "marker": "o", "ms": 5, **look}
             axes.plot(x[chosen], candidates[column][chosen], ls="", label=label, **style)
-    for label, mark in (("diverged", "kx"), ("timed out", "k+")):
-        if (lost := state == label).any():
-            bottom = axes.get_xaxis_transform()
-            axes.plot(x[lost], [0.03] * lost.sum(), mark, transform=bottom, label=label)
+    # These have no score that compares with a whole run's, and so lie along the edge.
+    for label, lost, mark in (
+        ("stopped at a step", was_cut_off, "k|"),
+        ("diverged", state == "diverged", "kx"),
+        ("timed out", state == "timed out", "k+"),
+    ):
+        if lost.any():
+            top = axes.get_xaxis_transform()
+            axes.plot(
+                x[lost], [1.03] * lost.sum(), mark, transform=top, label=label, ms=5, clip_on=False
+            )

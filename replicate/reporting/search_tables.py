@@ -11,6 +11,7 @@ from replicate.reporting.contests import ContestRows
 from replicate.reporting.outputs import Outputs
 from replicate.reporting.text_tables import number_format
 from replicate.verdicts.results import Results
+from trainables.errors import plural
 
 WINNERS = "Winners of the search"
 MAX_CANDIDATES_IN_TERMINAL = 24
@@ -22,8 +23,8 @@ EDGE_OF_A_RANGE = 0.03
 def describe_score(search: Search) -> str:
     step = " at its best step" if search.step == "best" else ""
     return (
-        f"A score is the mean of {' and '.join(search.metrics)}{step} over {search.seeds} seeds "
-        f"that the replication does not use; {search.goal}d."
+        f"A score is the mean of {' and '.join(search.metrics)}{step} over "
+        f"{plural(search.seeds, 'seed')} that the replication does not use; {search.goal}d."
     )
 
 
@@ -45,7 +46,7 @@ def add_candidates(contests: Sequence[ContestRows], search: Search, outputs: Out
             rows.append([contest.label, str(row["candidate"]), *values, *scores, state])
     caption = f"{describe_score(search)} A candidate with a run that diverged or timed out loses."
     if search.early_stopping:
-        caption += " One that fell below the median of those before it was stopped."
+        caption += " One that fell below the median so far got no further runs."
     is_short = len(everyone) <= MAX_CANDIDATES_IN_TERMINAL
     outputs.table("Search", _without_empty_labels(rows), caption, in_terminal=is_short)
 
@@ -83,6 +84,8 @@ def add_winners(contests: Sequence[ContestRows], results: Results, outputs: Outp
             settings = ", ".join(f"{name} {value}" for name, value in point.items())
             edges = [name for name in point if _is_at_edge(point[name], contest.space[name])]
             remark = f"at the edge of its range: {', '.join(edges)}" if edges else ""
+            if len(contest.candidates) < study.search.candidates:
+                remark = "every point of the space was tried"
             found = f"{row['candidate']} of {len(contest.candidates)}"
             score = f"{row['candidate_score']:{style}}"
             rows.append([contest.label, settings, score, found, remark])

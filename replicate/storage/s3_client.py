@@ -104,6 +104,8 @@ def plain_errors(action: str, bucket: str, key: str) -> Iterator[None]:
             raise InputError(f"{what}: there is no such object.") from None
         may_pass = code in PASSING or status == 429 or (status >= 500 and status != 501)
         kind = ConnectionError if may_pass else InputError
-        raise kind(f"{what}: the server answers {status} {code}.") from None
+        words = " ".join((error.response.get("Error", {}).get("Message") or "").split())[:200]
+        answer = f"{status} {code}: {words}".rstrip(":. ")
+        raise kind(f"{what}: the server answers {answer}.") from None
     except (exceptions.BotoCoreError, RuntimeError) as error:  # the latter for expired credentials
         raise InputError(f"{what}: {' '.join(str(error).split())}") from None

@@ -140,6 +140,8 @@ class Samples:
         table = self._results.curves
         if step is None or metric not in table or "step" not in table:
             return pd.Series(dtype=float)
+        if step == "chosen":
+            return self._at_chosen_step(table[table["run_id"].isin(runs["run_id"])], metric)
         if step not in ("best", "last"):
             at_step: pd.DataFrame = table[table["step"] == step]
             return at_step.drop_duplicates("run_id").set_index("run_id")[metric]
@@ -147,6 +149,15 @@ class Samples:
         if step == "last":
             return by_run.last()
         return by_run.agg("max" if self._claim.better == "higher" else "min")
+
+    def _at_chosen_step(self, curves: pd.DataFrame, metric: str) -> "pd.Series[float]":
+        """Read each run where the search's own metric was best."""
+        search = self._results.header.study.search
+        if not search or not set(search.metrics) <= set(curves):
+            raise NotTestableError('step "chosen" needs a search whose metric has a curve')
+        scores = (search.sign * curves[search.metrics].mean(axis=1, skipna=False)).dropna()
+        best_first = curves.loc[scores.sort_values(ascending=False, kind="stable").index]
+        return best_first.drop_duplicates("run_id").set_index("run_id")[metric]
 
     def _items(self, runs: pd.DataFrame, metric: str) -> "pd.Series[float]":
         items = self._results.items

@@ -44,7 +44,10 @@ class Slurm:
     def submit(self, request, arguments):
         command = f"sbatch --parsable --output=job.log {request} {SCRIPT} {arguments}"
         Path("job.log").touch()
-        return self.run(command, Path.cwd(), CONTROL=os.environ.get("CONTROL", "")).strip()
+        # A user's shell may name a GPU, which grants the job nothing.
+        return self.run(
+            command, Path.cwd(), CONTROL=os.environ.get("CONTROL", ""), CUDA_VISIBLE_DEVICES="0"
+        ).strip()
 
     def is_running(self, job):
         return bool(self.run(f"squeue --noheader --jobs={job}"))

@@ -35,6 +35,7 @@ lr = { log_uniform = [1e-5, 1] }
 [search.early_stopping]
 on_steps = true
 """
+SEARCH = {"metric": "y", "candidates": 1, "space": {"x": {"choice": [1]}}}
 
 
 @pytest.fixture
@@ -126,6 +127,24 @@ def test_a_score_can_be_the_best_steps(folder):
     assert found.candidates.candidate_score.tolist() == pytest.approx(expected.tolist())
 
 
+def test_a_claim_can_read_the_test_metric_where_validation_was_best(folder, replicate):
+    model = MODEL.replace('yield {"loss"', 'yield {"test_x": epoch + seed / 10, "loss"')
+    study = STUDY.partition("[search.early")[0].replace("16", '1\nstep = "best"')
+    claim = "[[claims]]\nclaim = 'Late'\nkind = 'about'\nmetric = 'test_x'\nvalue = 8\nmargin = 1\n"
+    lab.write(model, study + claim + "a = { step = 'chosen' }")
+    assert lab.run().verdicts.estimate.item() == pytest.approx(8.05)
+    lab.write(model, study + claim + "a = {}")
+    assert 'add step = "chosen"' in replicate("run", "lab/mine.toml", "--dry-run")[1]
+
+
+def test_neither_the_first_report_nor_curves_with_unlike_steps_are_judged():
+    search = Search.model_validate(
+        SEARCH | {"goal": "minimize", "early_stopping": {"on_steps": True}}
+    )
+    assert list(median_rule([dict.fromkeys(range(11), 1.0)] * 3, search).bars) == [*range(2, 10)]
+    assert median_rule([dict.fromkeys(range(0, 60, gap), 1.0) for gap in (2, 3, 6)], search) is None
+
+
 def test_a_model_that_reports_no_steps_is_told_so(folder, replicate):
     lab.write("def train(seed, lr):\n    return {'loss': lr}", STUDY)
     status, printed = replicate("run", "lab/mine.toml")
@@ -147,8 +166,7 @@ def test_a_run_stops_where_optunas_median_pruner_would_stop_it(seed, n_earlier, 
             expected = step
 
     search = Search.model_validate(
-        {"metric": "y", "goal": goal, "candidates": 1, "space": {"x": {"choice": [1]}}}
-        | {"early_stopping": {"on_steps": True, "from_step": 2}}
+        SEARCH | {"goal": goal, "early_stopping": {"on_steps": True, "from_step": 2}}
     )
     rule = median_rule([dict(enumerate(values)) for values in earlier], search)
     referee = Referee(rule)

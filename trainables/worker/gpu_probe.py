@@ -16,7 +16,7 @@ from trainables.worker.gpu import CONTEXT_BYTES
 
 MIN_FREE_BYTES = 2 * CONTEXT_BYTES
 FREE_SHARE_OF_A_BUSY_GPU = 0.25
-SECONDS_TO_ANSWER = 120
+SECONDS_TO_ANSWER = 300  # PyTorch's first import from a shared disk can take minutes
 BUSY = "is busy. Wait for the programs that nvidia-smi lists on it, or end them"
 OLDER_BUILD = "a PyTorch built for an older CUDA, such as 12.6"
 
@@ -38,25 +38,43 @@ class Card:
 
 def probe() -> list[Card]:
     """Compute on every GPU. A machine without a physical one has an empty list."""
-    listed = _ask_the_driver()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if not listed or visible in ("", "-1", "NoDevFiles"):
+    visible = visible_ids()
+    try:
+        listed = [] if visible == [] else _ask_the_driver()
+    except subprocess.TimeoutExpired:
+        return [Card("0", "NVIDIA", problem="has a driver that hangs, as nvidia-smi does")]
+    if not listed:
         return []
-    ids = visible.split(",") if visible else [str(index) for index in range(len(listed))]
+    ids = visible or [str(index) for index in range(len(listed))]
     command = [sys.executable, "-Pm", __spec__.name, listed[0][1], *ids]
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=SECONDS_TO_ANSWER, check=True
         )
         cards = [Card(**card) for card in json.loads(last_line(done.stdout))]
-    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        cause = last_line(error.stderr) if isinstance(error.stderr, str) else "no answer"
+    except subprocess.TimeoutExpired:
+        cards = [Card(one, "", problem="does not answer PyTorch") for one in ids]
+    except subprocess.CalledProcessError as error:
+        cause = last_line(error.stderr) or f"it ends with status {error.returncode}"
         cards = [Card(one, "", problem=f"cannot be used by PyTorch: {cause}") for one in ids]
-    is_exclusive = any(mode.startswith("Exclusive") for _, _, mode in listed)
+    exclusive = {str(index) for index, row in enumerate(listed) if row[2].startswith("Exclusive")}
+    # An id that is a UUID says nothing of its place in the list.
     return [
-        replace(card, name=card.name or listed[0][0], takes_one_process=is_exclusive)
+        replace(
+            card,
+            name=card.name or listed[0][0],
+            takes_one_process=card.id in exclusive if card.id.isdigit() else bool(exclusive),
+        )
         for card in cards
     ]
+
+
+def visible_ids() -> list[str] | None:
+    """List the GPUs to which this process is confined, or return None if it is not."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return None
+    return [one for one in visible.split(",") if one not in ("", "-1", "NoDevFiles")]
 
 
 def without_busy(cards: list[Card]) -> list[Card]:
@@ -80,7 +98,9 @@ def _ask_the_driver() -> list[list[str]]:
             "--query-gpu=name,driver_version,compute_mode",
             "--format=csv,noheader",
         ]
-        done = subprocess.run(query, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            query, capture_output=True, text=True, timeout=SECONDS_TO_ANSWER, check=False
+        )
         if not done.returncode:
             return [
                 line.rsplit(", ", 2) for line in done.stdout.splitlines() if line.count(", ") > 1
