@@ -80,7 +80,7 @@ def our_courses(batch, seed, folder):
     (study := Path(folder, "search.toml")).write_text(
         STUDY.format(model=adam_vs_sgd.__file__, seed=seed, **sizes)
     )
-    found = replicate.run(str(study), store=f"{folder}/{batch}-{seed}", quiet=True)
+    found = replicate.run(str(study), store=f"{folder}/{batch}-{seed}", cpus=1, quiet=True)
     courses = {optimiser: [] for optimiser in RATES}
     for (optimiser, _), group in found.candidates.groupby(
         ["variant", (found.candidates.candidate - 1) // batch]
@@ -125,4 +125,4 @@ def main(n_seeds):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 9)
+    main(int(sys.argv[1]) if sys.argv[1:] else 7)

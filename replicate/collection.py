@@ -108,8 +108,8 @@ class Collector:
             self._slow_runs.observe(recorded)
             underway.observe(recorded)
             self._show_underway(underway)
+            self._write_slow_runs()  # before the user hears of one, and interrupts
             self.listener.received(recorded)
-            self._write_slow_runs()
             self._recorder.write_if_due()
             if not self._computed and FAILURES_BEFORE_STOP <= self._failed < len(runs):
                 log.info(f"Stopping: the first {self._failed} runs all failed.")

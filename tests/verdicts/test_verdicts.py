@@ -296,7 +296,7 @@ CLAIM = 'model = "nmf"\n[[claims]]\nclaim = "c"\nmetric = "accuracy"\n'
         ('kind = "beats"\na = { thta = 1 }\nb = { thta = 0 }', "Did you mean 'theta'?"),
         ('kind = "beats"\na = {}\nb = { metric = "chanse" }', "Did you mean 'chance'?"),
         ('kind = "beats"\na = { theta = [0, 1] }\nb = { theta = 1 }', "select the same runs"),
-        ('kind = "beats"\na = { step = "first" }\nb = {}', 'numbers, "best" or "last"'),
+        ('kind = "beats"\na = { step = "first" }\nb = {}', 'numbers, "best", "last" or'),
         ('kind = "peaks"\nover = "teta"\nat = 1', "Did you mean 'theta'?"),
         ('kind = "peaks"\nover = "theta"\nat = 1\nwindow = [0, 0.5]', "outside the window"),
     ],
