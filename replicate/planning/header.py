@@ -1,5 +1,6 @@
 """What a study's folder says of itself, in study.json and in the metadata of each table."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, get_args
@@ -13,6 +14,7 @@ from replicate.planning.source import Choice, IdScheme, Source, first_id_scheme,
 from replicate.planning.study import Study
 from trainables.contract import DataInfo, Evidence
 from trainables.own.signature import public_name
+from trainables.released import RELEASES
 from trainables.values import as_cell
 
 
@@ -106,10 +108,14 @@ class Header(BaseModel):
         found = {}
         for choice, facts in self.choices():
             signature = facts.own_model.signature if facts.own_model else None
-            names = map(public_name, signature.arguments) if signature else self.parameters
+            names: Iterable[str] = (
+                map(public_name, signature.arguments) if signature else self.parameters
+            )
+            if choice.model in RELEASES:  # format 1 and an unfinished search list no parameters
+                names = {*names, *RELEASES[choice.model].first_parameters.split()}
             found[choice.lineage] = Generation(
                 ids=IdScheme(facts.model_version or 1, facts.implied),
-                parameters=list(names),
+                parameters=sorted(names),
                 inputs=self.current_inputs or [""],  # format 1 names none, as its records do
             )
         return found
