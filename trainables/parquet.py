@@ -30,7 +30,7 @@ def encode_table(
 ) -> memoryview:
     if header is not None:
         table = table.replace_schema_metadata({HEADER_KEY: json.dumps(header)})
-    sink = pa.BufferOutputStream()
+    sink = pa.BufferOutputStream(pa.system_memory_pool())  # Arrow's would keep each smaller size
     pq.write_table(table, sink, rows_per_group, compression="zstd", write_page_checksum=True)
     return memoryview(sink.getvalue())
 
