@@ -55,6 +55,7 @@ class Collector:
         ]
         self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
         self._computed = self._failed = 0
+        self._has_warned_of_steps = False
         self._metrics: set[str] = set()
         is_known = all(source.model.metrics is not None for source in plan.sources)
         first_runs = [] if is_known else plan.runs[: len(plan.conditions)]
@@ -90,6 +91,7 @@ class Collector:
                     self._write_glimpses({})
             self.outbox.settle()
             self.outbox.patiently(ledger.advance)
+            self._warn_of_unlike_steps()
         elapsed = timedelta(seconds=round(time.monotonic() - began))
         log.info(f"Computed {self._computed} in {elapsed}; {self._failed} failed.")
 
@@ -143,6 +145,15 @@ class Collector:
                             f"so far, {unknown_name('metric', name, sorted(self._metrics))}"
                         )
                     return
+
+    def _warn_of_unlike_steps(self) -> None:
+        search = self.ledger.search
+        if search and search.has_unlike_steps and not self._has_warned_of_steps:
+            self._has_warned_of_steps = True
+            log.warning(
+                "on_steps stops no more runs, as the candidates report different steps. Number "
+                "the steps by something that the search does not change, such as the epoch."
+            )
 
     def _show_underway(self, underway: RunsUnderway) -> None:
         ledger = self.ledger

@@ -11,6 +11,7 @@ from typing import Any
 
 Row = Mapping[str, Any]
 Scores = dict[float, float]  # by step, in order
+Stop = tuple[float, float]  # a step, and the best score until then
 
 
 class Stopped(BaseException):
@@ -31,7 +32,7 @@ def scores_by_step(curve: Mapping[str, Sequence[Any]], metrics: Sequence[str]) -
     return {row["step"]: score for row in rows if (score := score_of(row, metrics)) is not None}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StopRule:
     """Stops a run at the first step where its best score so far is worse than the bar."""
 
@@ -45,8 +46,8 @@ class StopRule:
     def is_behind(self, step: float, best: float) -> bool:
         return step in self.bars and self.sign * (best - self.bars[step]) < 0
 
-    def first_stop(self, curve: Mapping[str, Sequence[Any]]) -> tuple[float, float] | None:
-        """Return the step at which a run with this curve stops, and its best score until then."""
+    def first_stop(self, curve: Mapping[str, Sequence[Any]]) -> Stop | None:
+        """Find where a run with this curve stops, if it does."""
         best = None
         for step, score in scores_by_step(curve, self.metrics).items():
             if self.is_behind(step, best := self.better(best, score)):

@@ -5,7 +5,8 @@ from typing import Literal
 
 from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import Search, Space
-from trainables.stopping import Scores, StopRule
+from replicate.search.medians import Medians
+from trainables.stopping import StopRule
 from trainables.values import Value
 
 State = Literal["pending", "stopped", "diverged", "timed out", "complete"]
@@ -34,8 +35,8 @@ class Contest:
     winner: Candidate | None = None
     scores_can_change: bool = False  # with an input or a timeout, while the runs keep their ids
 
-    # For stopping on steps. The inner lists follow a candidate's first runs.
-    whole_curves: dict[int, list[Scores]] = field(default_factory=dict)  # by candidate
+    # For stopping on steps, with one for each of a candidate's first runs.
+    medians: list[Medians] = field(default_factory=list)
     rules: list[StopRule | None] = field(default_factory=list)  # for the current batch
 
     def pending(self) -> list[Candidate]:

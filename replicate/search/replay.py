@@ -4,7 +4,6 @@ Candidates come in batches, and a batch is proposed and stopped only by whole ea
 neither the number of workers nor an interruption can change a search.
 """
 
-import json
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,8 +13,9 @@ from typing import Any
 from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import EarlyStopping, Search
 from replicate.search.candidate import Candidate, Contest, make_contests
+from replicate.search.medians import Medians
 from replicate.search.proposals import next_batch
-from replicate.search.scoring import curve_of, mean_score, median_rule
+from replicate.search.scoring import curve_of, mean_score
 from replicate.storage.ledger import Ledger
 from replicate.storage.record import Record
 from trainables.contract import Run
@@ -37,6 +37,11 @@ class SearchReplay:
     @property
     def is_over(self) -> bool:
         return all(contest.is_over for contest in self.contests)
+
+    @property
+    def has_unlike_steps(self) -> bool:
+        """Whether candidates have reported different steps, on which no run can be stopped."""
+        return any(one.has_unlike_steps for contest in self.contests for one in contest.medians)
 
     def winning_conditions(self) -> list[Condition]:
         """Give each condition its winner's values. One with nothing to search stays as it is."""
@@ -62,8 +67,7 @@ class SearchReplay:
         left = search.candidates - tried
         if left and (points := next_batch(contest, search, self._plan, self._ledger)[:left]):
             contest.candidates += [Candidate(*point) for point in enumerate(points, tried + 1)]
-            by_run = zip(*contest.whole_curves.values(), strict=True)
-            contest.rules = [median_rule(curves, search) for curves in by_run]
+            contest.rules = [medians.rule(search) for medians in contest.medians]
             return
         contest.is_over = True
         complete = [one for one in contest.candidates if one.state == "complete"]
@@ -96,7 +100,7 @@ class SearchReplay:
         stops = [
             stop
             for rule, record in zip(contest.rules, records, strict=False)
-            if rule and (stop := rule.first_stop(json.loads(record.curve or "{}")))
+            if rule and (stop := self._ledger.first_stop(record, rule))
         ]
         if 2 * len(stops) > len(records):
             candidate.state, candidate.stopped_at = "stopped", max(step for step, _ in stops)
@@ -107,7 +111,9 @@ class SearchReplay:
             return
         candidate.first_look = self._score(candidate, records)
         if stopping.on_steps and candidate.first_look is not None:
-            contest.whole_curves[candidate.number] = [curve_of(one, search) for one in records]
+            contest.medians = contest.medians or [Medians() for _ in records]
+            for medians, record in zip(contest.medians, records, strict=True):
+                medians.add(curve_of(record, search))
 
     def _stop_worse_half(self, contest: Contest) -> None:
         """Spare the further runs of candidates whose first look is below the median so far."""

@@ -1,22 +1,13 @@
-"""From the records of a search's runs to scores, and to the bars that later runs must clear."""
+"""From the records of a search's runs to scores."""
 
 import json
-import logging
-import math
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 
 from replicate.planning.search_space import Search
 from replicate.storage.record import Record
 from trainables.errors import InputError, unknown_name
-from trainables.stopping import Scores, StopRule, scores_by_step
-
-MIN_CURVES_FOR_A_BAR = 3
-SHARE_OF_STEPS_UNJUDGED = 0.1
-
-log = logging.getLogger(__name__)
+from trainables.stopping import Scores, scores_by_step
 
 
 def mean_score(records: Sequence[Record], search: Search) -> float:
@@ -43,30 +34,3 @@ def curve_of(record: Record, search: Search) -> Scores:
         f"{setting} needs {' and '.join(search.metrics)} step by step, and run {record.run_id} "
         f"reported {reported} that way. Yield or log it at each step."
     )
-
-
-@cache
-def _warn_of_unlike_steps() -> None:
-    log.warning(
-        "on_steps stops no more runs, as the candidates report different steps. Number the steps "
-        "by something that the search does not change, such as the epoch."
-    )
-
-
-def median_rule(curves: Sequence[Scores], search: Search) -> StopRule | None:
-    """Set the bar at the median of these whole curves, wherever enough of them have the step."""
-    assert search.early_stopping
-    longest = max((list(curve) for curve in curves), key=len)
-    if any(list(curve) != longest[: len(curve)] for curve in curves):
-        _warn_of_unlike_steps()
-        return None
-    by_step = defaultdict(list)
-    for curve in curves:
-        for step, score in curve.items():
-            by_step[step].append(score)
-    steps = sorted(step for step in by_step if len(by_step[step]) >= MIN_CURVES_FOR_A_BAR)
-    if (first := search.early_stopping.from_step) is None and steps:
-        first = steps[min(math.ceil(SHARE_OF_STEPS_UNJUDGED * len(steps)), len(steps) - 1)]
-    # A stop at the last step would save nothing, and would waste a whole run.
-    bars = {step: statistics.median(by_step[step]) for step in steps[:-1] if step >= (first or 0)}
-    return StopRule(search.metrics, search.sign, bars) if bars else None

@@ -11,6 +11,7 @@ from replicate.storage.freshness import Changes, Check
 from replicate.storage.record import Record
 from replicate.storage.store import Store
 from trainables.contract import Run
+from trainables.stopping import Stop, StopRule
 
 
 class Ledger:
@@ -28,6 +29,7 @@ class Ledger:
         self.unsaved: dict[str, bytes] = {}  # files that planning has made for the store, by key
         self.with_weights: set[str] = set()
         self._computed_now: set[int] = set()  # by `id`
+        self._stops: dict[tuple[str, StopRule], Stop | None] = {}
         self._files_read = set(store.record_files())
 
     def track(self, runs: Sequence[Run[Any]]) -> None:
@@ -94,10 +96,16 @@ class Ledger:
         if record is None or record.status == "failed":
             return False
         if record.status == "stopped":
-            return bool(run.stop and run.stop.first_stop(json.loads(record.curve or "{}")))
+            return bool(run.stop and self.first_stop(record, run.stop))
         if record.status == "diverged":  # its curve tells whether it would have been stopped before
             return record.curve is not None or not run.stop
         return _is_enough(record, run) and (not run.wants_weights or run.id in self.with_weights)
+
+    def first_stop(self, record: Record, rule: StopRule) -> Stop | None:
+        """Apply a rule to a stored curve, which is read once though every batch asks again."""
+        if (key := (record.key, rule)) not in self._stops:
+            self._stops[key] = rule.first_stop(json.loads(record.curve or "{}"))
+        return self._stops[key]
 
     def count_stored(self) -> int:
         return sum(map(self.is_stored, self.runs.values()))

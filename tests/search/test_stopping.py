@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import replicate as api
 from replicate.planning.search_space import Search
-from replicate.search.scoring import median_rule
+from replicate.search.medians import Medians
 from tests import lab
 from trainables.stopping import Referee, Stopped
 
@@ -36,6 +36,13 @@ lr = { log_uniform = [1e-5, 1] }
 on_steps = true
 """
 SEARCH = {"metric": "y", "candidates": 1, "space": {"x": {"choice": [1]}}}
+
+
+def median_rule(curves, search):
+    medians = Medians()
+    for curve in curves:
+        medians.add(curve)
+    return medians.rule(search)
 
 
 @pytest.fixture
@@ -143,6 +150,13 @@ def test_neither_the_first_report_nor_curves_with_unlike_steps_are_judged():
     )
     assert list(median_rule([dict.fromkeys(range(11), 1.0)] * 3, search).bars) == [*range(2, 10)]
     assert median_rule([dict.fromkeys(range(0, 60, gap), 1.0) for gap in (2, 3, 6)], search) is None
+
+
+def test_each_study_with_unlike_steps_is_warned_once(folder, replicate):
+    lab.write(MODEL.replace('yield {"loss"', 'yield {"step": epoch / lr, "loss"'), STUDY)
+    for store in ("first", "second"):
+        status, printed = replicate("run", "lab/mine.toml", "--store", store)
+        assert (status, printed.count("report different steps")) == (0, 1)
 
 
 def test_a_model_that_reports_no_steps_is_told_so(folder, replicate):
