@@ -57,6 +57,7 @@ class SearchReplay:
         return chosen
 
     def advance(self) -> None:
+        self._files = self._ledger.store.record_files()  # once, as on S3 a listing is a request
         for contest in self.contests:
             while not contest.is_over and self._settle_batch(contest):
                 self._go_on(contest)
@@ -146,7 +147,7 @@ class SearchReplay:
         conditions = [self._with(condition, values) for condition in contest.conditions]
         made = self._plan.make_runs(conditions, range(FIRST_SEED, FIRST_SEED + n_seeds))
         runs = [replace(run, stop=rule) for run, rule in zip_longest(made, rules)]
-        runs = self._ledger.require(runs, needs_curves=self.settings.needs_curves)
+        runs = self._ledger.require(runs, self._files, self.settings.needs_curves)
         self.runs |= {
             run.id: (run, condition)
             for run, condition in zip(runs, conditions * n_seeds, strict=True)

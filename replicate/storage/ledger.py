@@ -32,19 +32,21 @@ class Ledger:
         self._stops: dict[tuple[str, StopRule], Stop | None] = {}
         self._files_read = set(store.record_files())
 
-    def track(self, runs: Sequence[Run[Any]]) -> None:
-        """Add runs to those planned, and look them up in the store."""
+    def track(self, runs: Sequence[Run[Any]], files: list[str] | None = None) -> None:
+        """Add runs to those planned, and look them up in the store, or in these of its files."""
         if new := {run.id: run for run in runs if run.id not in self.runs}:
             self.runs |= new
-            self._take(self.store.read(new.__contains__))
+            self._take(self.store.read(new.__contains__, files))
 
-    def require(self, runs: Sequence[Run[Any]], needs_curves: bool) -> list[Run[Any]]:
+    def require(
+        self, runs: Sequence[Run[Any]], files: list[str], needs_curves: bool
+    ) -> list[Run[Any]]:
         """Track a search's runs, of which one that was stopped may be needed further later on.
 
         Unless curves are needed, none is computed again for its curve alone. Return the runs as
         they are then required.
         """
-        self.track(runs)
+        self.track(runs, files)
         required = []
         for run in runs:
             record = self.records.get(run.id)
