@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
-SHARED_FILES = ("seeding.py", "simd.py")
+SHARED_FILES = ("compiling.py", "seeding.py", "simd.py")
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="3a6626ab309941c",
+        code="b1bba55655bb76b",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),
     "curiosity": Release(
         version=2,
-        code="931760c1ac4ea8c",
+        code="61261f8ff75a868",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }

@@ -1,8 +1,7 @@
 """A vector of 16 float32 lanes for numba.
 
 LLVM lowers it to whatever the CPU has. Unlike auto-vectorised loops, it keeps accumulators in
-registers and fixes the order of every sum. Nothing here checks bounds. numba's cache does not
-notice a change to this file: delete `__pycache__` after one.
+registers and fixes the order of every sum. Nothing here checks bounds.
 """
 
 import math
@@ -15,6 +14,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -43,7 +44,7 @@ class _VectorModel(models.PrimitiveModel):
 vector = _VectorType()
 
 
-def aligned_zeros(*shape: int) -> NDArray[np.float32]:
+def aligned_zeros(*shape: int) -> Floats:
     """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     spare = np.zeros(size + LANES, np.float32)

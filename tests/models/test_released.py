@@ -5,6 +5,8 @@ raise the version there, and add that version's results here.
 """
 
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,3 +91,17 @@ def test_a_new_parameter_with_a_default_leaves_ids_as_they_are(monkeypatch):
     monkeypatch.setitem(STUDIES["nmf"][1], "momentum", [0, 0.9])
     ids = [run.id for run in plan_of("nmf").runs]
     assert (ids[::2], len(set(ids))) == (before, 4)
+
+
+def test_a_cached_kernel_is_compiled_again_after_an_edit_to_another_file(tmp_path):
+    package = shutil.copytree(released.PACKAGE, tmp_path / "trainables")
+    (package / "nmf/tiny.py").write_text(
+        "from trainables.compiling import compiled\nfrom trainables.nmf.limit import LIMIT\n"
+        "@compiled\ndef limit(): return LIMIT\n"
+    )
+    script = "from trainables.nmf.tiny import limit; print(limit(), len(limit.stats.cache_hits))"
+    printed = []
+    for value in (1, 1, 22):
+        (package / "nmf/limit.py").write_text(f"LIMIT = {value}")
+        printed += subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split()
+    assert list(map(int, printed)) == [1, 0, 1, 1, 22, 0]

@@ -2,18 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-from numba import njit
-from numpy.typing import NDArray
-
-from trainables.simd import divide, fma, load, multiply, prefetch, splat, square_root, store
-
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # PyTorch's defaults
-
-Floats = NDArray[np.float32]
-
-compiled = njit(cache=True, nogil=True, error_model="numpy")
-inlined = njit(inline="always")
+from trainables.compiling import inlined
+from trainables.curiosity.protocol import BETA1, BETA2, EPSILON
+from trainables.simd import Floats, divide, fma, load, multiply, prefetch, splat, square_root, store
 
 
 class AdamStep(NamedTuple):

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from trainables.curiosity import core_naming, core_visual
 from trainables.curiosity.agent import Weights
-from trainables.curiosity.core_adam import AdamStep, Floats, adam_step
+from trainables.curiosity.core_adam import AdamStep, adam_step
 from trainables.curiosity.core_naming import ROWS
-from trainables.simd import LANES, aligned_zeros
+from trainables.simd import LANES, Floats, aligned_zeros
 
 
 class SparseFeatures(NamedTuple):

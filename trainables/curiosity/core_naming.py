@@ -5,8 +5,9 @@ The layer is words × hidden here, with at least LANES words and a multiple of L
 
 import numpy as np
 
-from trainables.curiosity.core_adam import AdamStep, Floats, compiled, inlined, send_for, update
-from trainables.simd import LANES, broadcast, fma, load, prefetch, splat, store, transpose
+from trainables.compiling import compiled, inlined
+from trainables.curiosity.core_adam import AdamStep, send_for, update
+from trainables.simd import LANES, Floats, broadcast, fma, load, prefetch, splat, store, transpose
 
 ROWS = 6  # of a block of sums, which then fills the registers of the narrowest CPU
 WORDS_PER_PASS = 32

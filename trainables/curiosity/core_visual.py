@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.curiosity.core_adam import AdamStep, Floats, compiled, inlined, send_for, update
-from trainables.simd import LANES, fma, load, prefetch, splat, store
+from trainables.compiling import compiled, inlined
+from trainables.curiosity.core_adam import AdamStep, send_for, update
+from trainables.simd import LANES, Floats, fma, load, prefetch, splat, store
 
 # A tile of the dense factor is DEPTH × COLUMNS, and stays in the L1 cache.
 COLUMNS = 4 * LANES

@@ -12,6 +12,7 @@ from trainables.seeding import stream
 
 WEIGHTS, ORDER, CHOICES, SHAPES = range(4)
 OBJECTS_PER_TEST_PASS = 256
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's, as PyTorch has them
 
 
 def weight_shapes(parameters: CuriosityParameters, scenes: Scenes) -> dict[str, tuple[int, int]]:

@@ -12,10 +12,15 @@ from torch.optim.adam import adam
 from trainables.contract import Arrays, Run, find_hook
 from trainables.curiosity import agent
 from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
-from trainables.curiosity.protocol import draw_weights, weight_shapes
+from trainables.curiosity.protocol import BETA1, BETA2, EPSILON, draw_weights, weight_shapes
 from trainables.curiosity.scenes import Scenes
 
-ADAM_DEFAULTS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+ADAM_DEFAULTS: dict[str, Any] = {
+    "beta1": BETA1,
+    "beta2": BETA2,
+    "eps": EPSILON,
+    "weight_decay": 0.0,
+}
 MIN_SPARSE_WIDTH = 512
 MAX_SPARSE_DENSITY = 0.4
 

@@ -12,13 +12,14 @@ identities make them sparse:
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from trainables.compiling import compiled
 from trainables.nmf.features import Counts
 from trainables.nmf.memory import MIN_COLUMN_SUM, MIN_FLOAT32, MIN_FLOAT64, Memory
 from trainables.simd import (
     LANES,
+    Floats,
     at_least,
     divide,
     fma,
@@ -34,11 +35,8 @@ from trainables.simd import (
 # Rows in a tile. At rank 70 it takes 18 kB, so its second product reads from the L1 cache.
 TILE = 4 * LANES
 
-Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Indices = NDArray[np.intp]
-
-compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 
 class Scratch(NamedTuple):
