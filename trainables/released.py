@@ -25,7 +25,7 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="b1bba55655bb76b",
+        code="a5bd6fd4acf78cd",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),

@@ -9,12 +9,12 @@ identities make them sparse:
   gamma to the power of its age, and an old row cannot underflow.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.compiling import compiled
+from trainables.compiling import compiled, inlined
 from trainables.nmf.features import Counts
 from trainables.nmf.memory import MIN_COLUMN_SUM, MIN_FLOAT32, MIN_FLOAT64, Memory
 from trainables.simd import (
@@ -32,7 +32,7 @@ from trainables.simd import (
     transpose,
 )
 
-# Rows in a tile. At rank 70 it takes 18 kB, so its second product reads from the L1 cache.
+# Rows in a tile. At rank 70 it takes 18 kB, so two of them fit the L1 cache.
 TILE = 4 * LANES
 
 Doubles = NDArray[np.float64]
@@ -87,30 +87,40 @@ def _gather(memory: Memory, counts: Counts, utterance: int, scratch: Scratch) ->
     return int(n_rows)
 
 
+@inlined
+def _add_to_fits(tiles: Floats, at: int, weight: float, fits: Any) -> Any:
+    """Add one column of a tile, times its weight, to the fits of the tile's rows."""
+    a, b, c, d = fits
+    return (
+        fma(load(tiles, at), splat(weight), a),
+        fma(load(tiles, at + LANES), splat(weight), b),
+        fma(load(tiles, at + 2 * LANES), splat(weight), c),
+        fma(load(tiles, at + 3 * LANES), splat(weight), d),
+    )
+
+
 @compiled
 def _share_out_counts(scratch: Scratch, n_rows: int, u: Doubles, h: Doubles) -> None:
     """h = u * (kappa' (v / (kappa u))), over the gathered audio rows."""
     tiles, sums, u32 = scratch.tiles, scratch.partial_sums, scratch.u
-    rank = len(u)
+    rank, width = len(u), tiles.shape[1]
     zero = splat(0.0)
+    fits = zero, zero, zero, zero
     for r in range(rank):
         u32[r] = np.maximum(u[r], MIN_FLOAT32)
         store(sums, r * LANES, zero)
+        fits = _add_to_fits(tiles, r * TILE, u32[r], fits)
     for first in range(0, n_rows, TILE):
-        tile = first * tiles.shape[1]
-        a = b = c = d = zero
+        a = divide(load(scratch.counts, first), fits[0])
+        b = divide(load(scratch.counts, first + LANES), fits[1])
+        c = divide(load(scratch.counts, first + 2 * LANES), fits[2])
+        d = divide(load(scratch.counts, first + 3 * LANES), fits[3])
+        fits = zero, zero, zero, zero
         for r in range(rank):
-            at, weight = tile + r * TILE, splat(u32[r])
-            a = fma(load(tiles, at), weight, a)
-            b = fma(load(tiles, at + LANES), weight, b)
-            c = fma(load(tiles, at + 2 * LANES), weight, c)
-            d = fma(load(tiles, at + 3 * LANES), weight, d)
-        a = divide(load(scratch.counts, first), a)
-        b = divide(load(scratch.counts, first + LANES), b)
-        c = divide(load(scratch.counts, first + 2 * LANES), c)
-        d = divide(load(scratch.counts, first + 3 * LANES), d)
-        for r in range(rank):
-            at = tile + r * TILE
+            at = first * width + r * TILE
+            # The next tile's fits wait for the L2 cache, and this tile's sums fill that time.
+            if first + TILE < n_rows:
+                fits = _add_to_fits(tiles, at + TILE * width, u32[r], fits)
             running = fma(load(tiles, at), a, load(sums, r * LANES))
             running = fma(load(tiles, at + LANES), b, running)
             running = fma(load(tiles, at + 2 * LANES), c, running)

@@ -69,7 +69,7 @@ def _checked(indices: Indices, count: int, what: str) -> Indices:
 
 
 def _scratch(features: Features, width: int) -> Scratch:
-    n_tiles = -(-int(np.diff(features.counts.starts).max()) // TILE)
+    n_tiles = -(-int(np.diff(features.counts.starts).max(initial=1)) // TILE)
     return Scratch(
         tiles=aligned_zeros(n_tiles, width, TILE),
         counts=aligned_zeros(n_tiles * TILE),
