@@ -113,7 +113,8 @@ class _Session:
         libraries = [*subject.model.libraries, "torch"] if schedule.gpu_fraction else task.libraries
         task = replace(task, gpu_fraction=schedule.gpu_fraction, libraries=libraries)
         drivers_software = software(subject.model.libraries)
-        return WorkerSetup(task, self._data[key], drivers_software, self._environment)
+        must_probe = bool(schedule.gpu_fraction) and not self._job.hardware
+        return WorkerSetup(task, self._data[key], drivers_software, self._environment, must_probe)
 
     def _within_reach(self, data: Any, task: Task) -> Any:
         """Write the data to where this machine's workers share it, or put it into the cluster."""

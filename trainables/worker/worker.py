@@ -42,6 +42,7 @@ class WorkerSetup:
     data: Any  # under Tune, a reference to it
     drivers_software: Mapping[str, str]
     environment: Mapping[str, str]
+    must_probe: bool  # its GPU, which takes seconds; a cluster's node may have joined late
 
 
 @dataclass(frozen=True)
@@ -158,9 +159,8 @@ class Worker:
 def _why_unfit(setup: WorkerSetup) -> str | None:
     if mismatches := differences(setup.drivers_software):
         return f"{'; '.join(mismatches)}. {INSTALL_ADVICE}"
-    # A node may have joined after the driver's probe. A busy GPU may be another trial's doing.
-    for card in probe() if setup.task.gpu_fraction else ():
-        if card.problem not in ("", BUSY):
+    for card in probe() if setup.must_probe else ():
+        if card.problem not in ("", BUSY):  # which may be another trial's doing
             return str(card)
     return None
 
