@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from replicate.engine.client import Engine
@@ -76,7 +75,6 @@ class Collector:
     def collect(self, engine: Engine) -> None:
         """Compute a grid as one batch per source, or a search's batches until a run fails."""
         began, ledger = time.monotonic(), self.ledger
-        import_module("replicate.reporting.pipeline")  # slow, and a core is free while Ray loads
         while (to_do := ledger.to_do()) and not self._failed:
             for source in dict.fromkeys(run.source for run in to_do):
                 self._recorder = self._recorders[source]
