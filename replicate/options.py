@@ -75,7 +75,7 @@ class RunOptions:
     """Seconds after which a run is stopped, and fails. Default: the study's, or none."""
     address: str | None = None
     """HOST:PORT of a running Ray cluster, or auto. Default: within a Ray job its cluster, and
-    otherwise a private Ray on this machine."""
+    otherwise this machine alone."""
     cpus: int | None = None
     """Cores to use. Default: all that affinity and SLURM allow."""
     cpus_per_trial: int = 1

@@ -1,6 +1,6 @@
 """Runs a study. It prints nothing, and tells a `Listener` how it goes.
 
-study file → planned runs → minus stored runs → packs → Ray Tune → store → tables → report
+study file → planned runs → minus stored runs → packs → workers → store → tables → report
 """
 
 import logging
@@ -70,7 +70,7 @@ def run_study(study: str | InlineStudy, options: RunOptions, listener: Listener)
             check_reachable(options.address)
         with _writing_to(store, publisher, options) as outbox:
             outbox.put_all(ledger.decisions.unsaved, ledger.unsaved)
-            if job:  # packs → Ray Tune → store
+            if job:  # packs → workers → store
                 _catch_up_with_other_commands(publisher, ledger, outbox, listener)
                 _compute_missing_runs(job, Collector(ledger, publisher, outbox, listener, options))
                 listener.inputs_changed(ledger.check_again())

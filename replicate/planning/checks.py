@@ -60,15 +60,15 @@ def check_columns(study: Study, model: Model[Any, Any], defaults: Collection[str
 
 def check_searchable(plan: Plan) -> None:
     """Refuse a search that test data would guide, or whose values a model cannot take."""
-    search = plan.study.search
-    for condition in plan.conditions if search else ():
-        assert search
+    if not (search := plan.study.search):
+        return
+    has_one_winner = not (search.variants or search.per_condition)
+    for condition in plan.conditions:
         source, offered = plan.sources[condition.source], search.space_of(condition.variant)
         space = {name: one for name, one in offered.items() if name in source.rules.listed}
-        for metric in (
-            search.metrics if space or not (search.variants or search.per_condition) else ()
-        ):
-            _check_search_metric(metric, source.model, condition.parameters)
+        if space or has_one_winner:  # or else the search runs nothing of this condition
+            for metric in search.metrics:
+                _check_search_metric(metric, source.model, condition.parameters)
         for name, dimension in space.items():
             _check_dimension(name, dimension, source.rules)
 

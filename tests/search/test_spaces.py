@@ -150,9 +150,9 @@ def test_a_bad_space_is_named(replicate, old, new, cause):
     assert (status, cause in printed) == (2, True)
 
 
-def shrunk(study, **sizes):
+def shrunk(study, *replacements):
     text = (Path(api.__file__).parents[1] / f"search_spaces/{study}.toml").read_text()
-    for whole, small in sizes.values():
+    for whole, small in replacements:
         assert whole in text
         text = text.replace(whole, small)
     return text
@@ -161,9 +161,9 @@ def shrunk(study, **sizes):
 def test_the_nmf_learners_are_tuned_apart_on_validation_items_alone(replicate):
     text = shrunk(
         "tuned_learners",
-        budget=("candidates = 120\nseeds = 24", "candidates = 2\nseeds = 2"),
-        look=("seeds = 6", "seeds = 1"),
-        size=("lambda = 0.4", "lambda = 0.4\nstimuli = 20"),
+        ("candidates = 120\nseeds = 24", "candidates = 2\nseeds = 2"),
+        ("seeds = 6", "seeds = 1"),
+        ("lambda = 0.4", "lambda = 0.4\nstimuli = 20"),
     )
     Path("small.toml").write_text(text)
     found = api.run("small.toml", seeds=2)
@@ -182,7 +182,7 @@ def test_the_nmf_learners_are_tuned_apart_on_validation_items_alone(replicate):
 
 def test_the_manuals_example_runs_from_its_file_to_a_verdict(replicate):
     replicate("init", "adam_vs_sgd")
-    text = shrunk("adam_vs_sgd", budget=("candidates = 24", "candidates = 2\nseeds = 1"))
+    text = shrunk("adam_vs_sgd", ("candidates = 24", "candidates = 2\nseeds = 1"))
     Path("adam_vs_sgd.toml").write_text(f"{text}\n[fixed]\nepochs = 2")
     found = api.run("./adam_vs_sgd.toml", seeds=3)
     assert found.candidates.groupby("variant").momentum.count().to_dict() == {"adam": 0, "sgd": 2}
