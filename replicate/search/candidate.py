@@ -1,11 +1,12 @@
 """The candidates of a search, and the contests in which they meet."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import Search, Space
 from replicate.search.medians import Medians
+from trainables.contract import Run
 from trainables.stopping import StopRule
 from trainables.values import Value
 
@@ -31,6 +32,7 @@ class Contest:
     conditions: list[Condition]
     space: Space
     candidates: list[Candidate] = field(default_factory=list)
+    runs: dict[str, tuple[Run[Any], Condition]] = field(default_factory=dict)  # by id
     is_over: bool = False
     winner: Candidate | None = None
     scores_can_change: bool = False  # with an input or a timeout, while the runs keep their ids

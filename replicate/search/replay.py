@@ -31,8 +31,12 @@ class SearchReplay:
         self.settings, self._ledger = settings, ledger
         self._plan = replace(plan, wants_weights=False)
         self.contests = make_contests(plan, settings)
-        self.runs: dict[str, tuple[Run[Any], Condition]] = {}
         self.timed_out: set[str] = set()  # runs that are not tried again: their candidates lost
+
+    @property
+    def runs(self) -> dict[str, tuple[Run[Any], Condition]]:
+        """Contest by contest, as the order in which they took turns depends on interruptions."""
+        return {key: entry for contest in self.contests for key, entry in contest.runs.items()}
 
     @property
     def is_over(self) -> bool:
@@ -148,7 +152,7 @@ class SearchReplay:
         made = self._plan.make_runs(conditions, range(FIRST_SEED, FIRST_SEED + n_seeds))
         runs = [replace(run, stop=rule) for run, rule in zip_longest(made, rules)]
         runs = self._ledger.require(runs, self._files, self.settings.needs_curves)
-        self.runs |= {
+        contest.runs |= {
             run.id: (run, condition)
             for run, condition in zip(runs, conditions * n_seeds, strict=True)
         }
