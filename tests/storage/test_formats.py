@@ -95,3 +95,16 @@ def test_the_logs_files_and_code_of_format_2_open(later_lab, replicate):
     assert "climbing at 0.5" in replicate("logs", run.run_id)[1]
     assert Path(run.run_folder, "peak.txt").read_text() == "0.5"
     assert replicate("rerun", run.run_id)[0] == 0
+
+
+def test_a_search_of_format_2_with_variants_and_stopped_runs_opens_and_keeps_its_course(
+    later_lab, replicate, no_ray, monkeypatch
+):
+    monkeypatch.chdir("../stopping")
+    monkeypatch.setattr("replicate.search.sampler.propose", None)
+    before = api.load("results/stopping")
+    assert replicate("report")[0] == 0
+    after = api.run("stopping.toml", accept_changes=True)
+    assert (no_ray, (after.search_runs.status == "stopped").sum()) == ([], 7)
+    for table in ("runs", "candidates", "search_runs", "search_curves"):
+        pd.testing.assert_frame_equal(getattr(after, table), getattr(before, table))
