@@ -54,7 +54,7 @@ class Collector:
         ]
         self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
         self._computed = self._failed = 0
-        self._has_warned_of_steps = False
+        self._warned_of_steps: set[str] = set()
         self._metrics: set[str] = set()
         is_known = all(source.model.metrics is not None for source in plan.sources)
         first_runs = [] if is_known else plan.runs[: len(plan.conditions)]
@@ -146,12 +146,17 @@ class Collector:
 
     def _warn_of_unlike_steps(self) -> None:
         search = self.ledger.search
-        if search and search.has_unlike_steps and not self._has_warned_of_steps:
-            self._has_warned_of_steps = True
-            log.warning(
-                "on_steps stops no more runs, as the candidates report different steps. Number "
-                "the steps by something that the search does not change, such as the epoch."
-            )
+        for contest in search.contests if search else ():
+            variant = contest.conditions[0].variant if search and search.contests[1:] else ""
+            is_hampered = contest.has_unlike_steps and not contest.is_over
+            if is_hampered and variant not in self._warned_of_steps:
+                self._warned_of_steps.add(variant)
+                whose = f" of {variant}" if variant else ""
+                log.warning(
+                    f"on_steps stops no more runs{whose}, as the candidates report different "
+                    "steps. Number the steps by something that the search does not change, such "
+                    "as the epoch."
+                )
 
     def _show_underway(self, underway: RunsUnderway) -> None:
         ledger = self.ledger

@@ -41,6 +41,11 @@ class Contest:
     medians: list[Medians] = field(default_factory=list)
     rules: list[StopRule | None] = field(default_factory=list)  # for the current batch
 
+    @property
+    def has_unlike_steps(self) -> bool:
+        """Whether candidates have reported different steps, on which no run can be stopped."""
+        return any(medians.has_unlike_steps for medians in self.medians)
+
     def pending(self) -> list[Candidate]:
         return [candidate for candidate in self.candidates if candidate.state == "pending"]
 

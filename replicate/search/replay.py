@@ -42,11 +42,6 @@ class SearchReplay:
     def is_over(self) -> bool:
         return all(contest.is_over for contest in self.contests)
 
-    @property
-    def has_unlike_steps(self) -> bool:
-        """Whether candidates have reported different steps, on which no run can be stopped."""
-        return any(one.has_unlike_steps for contest in self.contests for one in contest.medians)
-
     def winning_conditions(self) -> list[Condition]:
         """Give each condition its winner's values. One with nothing to search stays as it is."""
         winners = {
