@@ -186,7 +186,7 @@ class Terminal(Listener):
         if self._failed <= FAILURES_SHOWN:
             run, error = self._ledger.runs[outcome.run_id], outcome.result.error
             out.print(describe_failure(self._ledger.plan, run, error, outcome.host), style="red")
-        if self._failed == 1:
+        if self._failed == 1 and "\n" in (outcome.result.error or "").strip():  # or it is all said
             out.print(outcome.result.error, style="dim")
 
     def _announce_replacement(self) -> None:

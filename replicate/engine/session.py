@@ -88,6 +88,7 @@ class _Session:
 
     def _hand_to_tune(self, backlog: Backlog, schedule: Schedule, setup: WorkerSetup) -> None:
         if not self._is_ray_up:
+            self._send(Progress([Notice("Starting Ray Tune, which schedules the rest.")]))
             self._send(StartingRay())
             start_private_ray(self._hardware, self._folder)
             self._is_ray_up = True
