@@ -36,6 +36,7 @@ from replicate.engine.messages import (
     RayIsUp,
     StartingRay,
 )
+from replicate.engine.packing import MIN_LINGER_SECONDS
 from trainables.errors import InputError
 from trainables.own.code_copy import is_users_class
 from trainables.worker.events import Checkpoint, Event, Outcome
@@ -44,6 +45,7 @@ LOG_LINES_SHOWN = 15
 SECONDS_TO_STOP = 1.5
 SECONDS_TO_TIDY_UP = 6
 POLL_SECONDS = 0.25
+SECONDS_FOR_LAST_EVENTS = MIN_LINGER_SECONDS + POLL_SECONDS
 SECONDS_TO_START = 180
 ATTEMPTS_TO_START = 3
 
@@ -144,7 +146,12 @@ class Engine:
         self._connection.send(batch)
         self._open_batches += 1
         while awaited:
-            match self._connection.recv() if self._connection.poll(POLL_SECONDS) else None:
+            try:
+                has_reply = self._connection.poll(POLL_SECONDS)
+            except KeyboardInterrupt:  # only here is no message half read, or half stored
+                yield from self._last_events()
+                raise
+            match self._connection.recv() if has_reply else None:
                 case StartingRay():
                     self._ray_deadline = time.monotonic() + SECONDS_TO_START
                 case RayIsUp():
@@ -162,6 +169,14 @@ class Engine:
                     yield []
             if awaited and self._ray_deadline and time.monotonic() > self._ray_deadline:
                 raise TimeoutError
+
+    def _last_events(self) -> Iterator[list[Event]]:
+        """Wait for the results that workers hold back, to send several at once."""
+        deadline = time.monotonic() + SECONDS_FOR_LAST_EVENTS
+        with suppress(EOFError, OSError):
+            while (left := deadline - time.monotonic()) > 0 and self._connection.poll(left):
+                if isinstance(reply := self._connection.recv(), Progress):
+                    yield reply.events
 
     def _keep_logs(self) -> str:
         """Copy the logs out of the temporary folder, and say where they are."""

@@ -14,6 +14,7 @@ MIN_PACK_SECONDS = 0.5
 # What the driver can take with room to spare; docs/performance.md has the measurement.
 TRIALS_PER_SECOND = 5
 REPORTS_PER_SECOND = 20
+MIN_LINGER_SECONDS = 1.0
 STRETCH_FOR_A_SEED = 1.5
 MAX_PACK_RUNS = 2000
 # Without an estimate, a pack has at most this many runs for each one that has been timed.
@@ -21,7 +22,7 @@ TRUST_PER_TIMED_RUN = 8
 
 
 def linger_seconds(workers: int) -> float:
-    return max(1.0, workers / REPORTS_PER_SECOND)
+    return max(MIN_LINGER_SECONDS, workers / REPORTS_PER_SECOND)
 
 
 class Packer:

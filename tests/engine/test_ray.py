@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
@@ -151,6 +152,30 @@ def test_tune_takes_over_a_long_batch_with_no_run_twice_and_no_core_shared(
     log = pd.read_csv("log", sep=" ", names=["seed", "change", "is_tunes"])
     assert (len(log), log.change.cumsum().max()) == (600, 2)
     assert log.is_tunes.iloc[[0, -1]].tolist() == [False, True]
+
+
+def test_an_interruption_stores_the_results_that_a_worker_was_holding_back(
+    replicate, saved, monkeypatch
+):
+    poll, finished = Connection.poll, []
+
+    def interrupt_once(connection, timeout):
+        seeds = [int(path.name) for path in ends.iterdir()]
+        if len(seeds) > 12 and not finished:
+            finished.extend(seeds)
+            raise KeyboardInterrupt
+        return poll(connection, timeout)
+
+    monkeypatch.setattr("replicate.engine.client.SECONDS_FOR_LAST_EVENTS", 3)  # on a busy machine
+    monkeypatch.setattr(Connection, "poll", interrupt_once)
+    (ends := lab.outside("ends")).mkdir(parents=True)
+    lab.write(
+        "import time\ndef train(seed):\n    time.sleep(0.1)\n"
+        f"    open({str(ends)!r} + f'/{{seed}}', 'w').close()\n    return {{'x': seed}}",
+        "seeds = 200",
+    )
+    assert replicate("run", "lab/mine.toml", "--cpus", 1)[0] == 130
+    assert set(finished) <= set(pd.read_parquet("results/mine/runs.parquet").seed)
 
 
 def test_a_short_search_starts_no_ray_and_keeps_its_workers(replicate, saved):

@@ -100,7 +100,7 @@ class Worker:
             return [self._refusal(self._objection)], True
         events: list[Event] = []
         deadline = time.monotonic() + max(self._linger_seconds, SECONDS_BETWEEN_SIGNS_OF_LIFE)
-        while self._unreported and not (events and _is_urgent(events[-1])):
+        while self._unreported and not (events and _is_urgent(events[-1], self._linger_seconds)):
             try:
                 events.append(self._take(timeout=max(deadline - time.monotonic(), 0)))
             except Empty:
@@ -172,6 +172,10 @@ def _is_large(event: Event) -> bool:
     return has_weights or isinstance(event, Checkpoint)
 
 
-def _is_urgent(event: Event) -> bool:
-    has_failed = isinstance(event, Outcome) and event.result.status == "failed"
-    return has_failed or isinstance(event, Refusal) or _is_large(event)
+def _is_urgent(event: Event, linger_seconds: float) -> bool:
+    """A long run's result would find no company by waiting, and could only get lost."""
+    if isinstance(event, Outcome) and (
+        event.result.status == "failed" or event.seconds >= linger_seconds
+    ):
+        return True
+    return isinstance(event, Refusal) or _is_large(event)
