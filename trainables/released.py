@@ -25,13 +25,13 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="a5bd6fd4acf78cd",
+        code="1e5df57a10adbef",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),
     "curiosity": Release(
         version=2,
-        code="61261f8ff75a868",
+        code="84dbd868e38d6c7",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }

@@ -12,12 +12,15 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, register_model
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
 LANES = 16
+# Whether a vector fits one register. numba's cache is kept by the same description of the CPU.
+HAS_WIDE_REGISTERS = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _QUAD = ir.VectorType(ir.FloatType(), 4)
 _INDEX = ir.IntType(32)

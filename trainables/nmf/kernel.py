@@ -18,6 +18,7 @@ from trainables.compiling import compiled, inlined
 from trainables.nmf.features import Counts
 from trainables.nmf.memory import MIN_COLUMN_SUM, MIN_FLOAT32, MIN_FLOAT64, Memory
 from trainables.simd import (
+    HAS_WIDE_REGISTERS,
     LANES,
     Floats,
     at_least,
@@ -115,17 +116,20 @@ def _share_out_counts(scratch: Scratch, n_rows: int, u: Doubles, h: Doubles) -> 
         b = divide(load(scratch.counts, first + LANES), fits[1])
         c = divide(load(scratch.counts, first + 2 * LANES), fits[2])
         d = divide(load(scratch.counts, first + 3 * LANES), fits[3])
-        fits = zero, zero, zero, zero
+        fits, has_next = (zero, zero, zero, zero), first + TILE < n_rows
         for r in range(rank):
             at = first * width + r * TILE
             # The next tile's fits wait for the L2 cache, and this tile's sums fill that time.
-            if first + TILE < n_rows:
+            if has_next and HAS_WIDE_REGISTERS:
                 fits = _add_to_fits(tiles, at + TILE * width, u32[r], fits)
             running = fma(load(tiles, at), a, load(sums, r * LANES))
             running = fma(load(tiles, at + LANES), b, running)
             running = fma(load(tiles, at + 2 * LANES), c, running)
             running = fma(load(tiles, at + 3 * LANES), d, running)
             store(sums, r * LANES, running)
+        if has_next and not HAS_WIDE_REGISTERS:  # which could not hold both loops' vectors
+            for r in range(rank):
+                fits = _add_to_fits(tiles, (first + TILE) * width + r * TILE, u32[r], fits)
     for r in range(rank):
         h[r] = u[r] * total(load(sums, r * LANES))
 
