@@ -9,7 +9,7 @@ import pandas as pd
 from tests.lab import write
 from tests.processes import start_grid, stored_ids, wait_until
 
-STUDY = ["theta_lambda", "--seeds", 12, "--set", "theta=0.7,0.8", "--set", "lambda=0.2,0.5"]
+STUDY = ["theta_lambda", "--seeds", 60, "--set", "theta=0.7,0.8", "--set", "lambda=0.2,0.5"]
 VARYING = ["seconds", "finished_at"]
 
 
@@ -26,13 +26,13 @@ def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate
                 assert status == 130
                 assert "The same command finishes the study" in printed
                 assert not driver.left_behind()
-    assert len(stored_ids()) < 48
+    assert len(stored_ids()) < 240
     assert replicate("report")[0] == 1
     assert Path("results/theta_lambda/figures/figure3_final_accuracy.png").exists()
 
     with start_grid(*STUDY, "--cpus", 2) as driver:
         assert driver.finish()[0] == 0
-    assert len(stored_ids()) == len(set(stored_ids())) == 48
+    assert len(stored_ids()) == len(set(stored_ids())) == 240
 
     request.getfixturevalue("no_ray")
     assert replicate("run", *STUDY, "--store", "undisturbed")[0] == 0
