@@ -49,7 +49,7 @@ import os, platform, time
 from pathlib import Path
 
 def train(seed, meeting, places):
-    folder = Path("/proc/self/root" + meeting)
+    folder = Path("/proc/self/root", meeting)  # by a way that makes it no input of the run
     place = platform.node() + ":" + os.environ["CUDA_VISIBLE_DEVICES"]
     (folder / place).touch()
     while len(list(folder.iterdir())) < places:
@@ -76,6 +76,6 @@ def write_study(folder, seeds, places):
     (folder / "where.py").write_text(MODEL)
     (folder / "where.toml").write_text(
         f'model = "where.py:train"\nseeds = {seeds}\n'
-        f'[fixed]\nmeeting = "/.{meeting}"\nplaces = {places}'
+        f'[fixed]\nmeeting = "{str(meeting)[1:]}"\nplaces = {places}'
     )
     return meeting

@@ -132,7 +132,7 @@ import os, psutil, time
 def train(seed, log):
     worker = " ".join(psutil.Process().parent().parent().cmdline())
     is_tunes = worker.startswith("ray::")
-    with open("/proc/self/root" + log, "a", buffering=1) as file:
+    with open("/proc/self/root/" + log, "a", buffering=1) as file:
         print(seed, 1, is_tunes, file=file)
         has_begun = "True" in open(file.name).read()
         time.sleep(0.02 if has_begun else 0.5)
@@ -147,7 +147,7 @@ def test_tune_takes_over_a_long_batch_with_no_run_twice_and_no_core_shared(
 ):
     monkeypatch.setattr("replicate.engine.job.SECONDS_BEFORE_TUNE", 0.5)
     monkeypatch.setattr("replicate.engine.job.SECONDS_WORTH_TUNE", 1)
-    lab.write(COUNTING, f'seeds = 300\n[fixed]\nlog = "/.{tmp_path}/log"')
+    lab.write(COUNTING, f'seeds = 300\n[fixed]\nlog = "{str(tmp_path)[1:]}/log"')
     assert lab.run(cpus=2).runs.score.tolist() == list(range(300))
     log = pd.read_csv("log", sep=" ", names=["seed", "change", "is_tunes"])
     assert (len(log), log.change.cumsum().max()) == (600, 2)
