@@ -145,9 +145,10 @@ class Collector:
                     return
 
     def _warn_of_unlike_steps(self) -> None:
-        search = self.ledger.search
-        for contest in search.contests if search else ():
-            variant = contest.conditions[0].variant if search and search.contests[1:] else ""
+        if not (search := self.ledger.search):
+            return
+        for contest in search.contests:
+            variant = search.variant_of(contest)
             is_hampered = contest.has_unlike_steps and not contest.is_over
             if is_hampered and variant not in self._warned_of_steps:
                 self._warned_of_steps.add(variant)

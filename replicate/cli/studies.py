@@ -114,8 +114,8 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
     if left and any(key.startswith("runs/") for key in find_unsent(ledger.store)):
         out.print("  More finished runs wait on this machine. Running the study delivers them.")
     for contest in ledger.contests_without_winner()[:RUNS_LISTED]:
-        is_apart = ledger.search and ledger.search.contests[1:] and contest.conditions[0].variant
-        whose = f" for {contest.conditions[0].variant}" if is_apart else ""
+        variant = ledger.search and ledger.search.variant_of(contest)
+        whose = f" for {variant}" if variant else ""
         out.print(f"  The search has no winner{whose}: its candidates diverged or timed out.")
     for cause, count in Counter(record.error for _, record in diverged).most_common(CAUSES_LISTED):
         run = next(run for run, record in diverged if record.error == cause)

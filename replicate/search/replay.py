@@ -42,6 +42,10 @@ class SearchReplay:
     def is_over(self) -> bool:
         return all(contest.is_over for contest in self.contests)
 
+    def variant_of(self, contest: Contest) -> str:
+        """Name the variant that sets a contest apart from the others, if there are others."""
+        return contest.conditions[0].variant if self.contests[1:] else ""
+
     def winning_conditions(self) -> list[Condition]:
         """Give each condition its winner's values. One with nothing to search stays as it is."""
         winners = {
