@@ -69,6 +69,7 @@ def _checked(indices: Indices, count: int, what: str) -> Indices:
 
 
 def _scratch(features: Features, width: int) -> Scratch:
+    # At least one, as the kernel reads the first tile before it looks at the number of rows.
     n_tiles = -(-int(np.diff(features.counts.starts).max(initial=1)) // TILE)
     return Scratch(
         tiles=aligned_zeros(n_tiles, width, TILE),
