@@ -15,6 +15,7 @@ from replicate.reporting.outputs import Outputs, file_name
 
 MAX_PANELS = 6
 PANELS_PER_ROW = 3
+MAX_LOG_TICKS = 4  # as labels such as 0.0001 are wide
 MAX_CONTESTS_DRAWN = 12
 
 
@@ -67,8 +68,9 @@ def _draw_candidates(contest: ContestRows) -> Figure:
         axes.set_xlabel(name)
         if dimension.is_log:
             axes.set_xscale("log")
-            if dimension.extremes[1] < 100 * dimension.extremes[0]:
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            is_narrow = dimension.extremes[1] < 100 * dimension.extremes[0]
+            ticks = LogLocator(subs=(1, 2, 5)) if is_narrow else LogLocator(numticks=MAX_LOG_TICKS)
+            axes.xaxis.set_major_locator(ticks)
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_locator(NullLocator())
     for axes in panels[len(names) :]:
