@@ -37,6 +37,8 @@ def engine_environment(
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+        # Set anew for each batch. Adding a variable then could crash Ray's threads in `getenv`.
+        "TUNE_MAX_PENDING_TRIALS_PG": "auto",
     }
     if not is_private:
         return environment
