@@ -51,7 +51,7 @@ def _inline_study(function: Callable[..., Any], options: dict[str, Any]) -> "Inl
 
 
 def judge(
-    table: "Location | pd.DataFrame",
+    table: "Location | Sequence[Location] | pd.DataFrame",
     claims: Location | Sequence[Mapping[str, Any]],
     *,
     quiet: bool = False,
@@ -59,8 +59,9 @@ def judge(
 ) -> Results:
     """Judge claims on a table of results from anywhere, and write a report.
 
-    `table` is a DataFrame, or a CSV or Parquet file. `claims` is a TOML file, or a list of dicts
-    with a claim's keys. The options are the command's: `seed`, `step`, `store` and `name`.
+    `table` is a DataFrame, a CSV or Parquet file, or a list of files. `claims` is a TOML file, or a
+    list of dicts with a claim's keys. The options are the command's: `seed`, `step`, `store` and
+    `name`.
     """
     from replicate.cli.studies import show_results
     from replicate.judging import judge_table

@@ -11,6 +11,7 @@ from replicate.planning.header import Header
 from replicate.reporting.folder import StudyFolder
 from replicate.storage.input_lists import InputList, InputLists, stored_code
 from replicate.storage.locations import place
+from replicate.storage.looks import remember_looks
 from replicate.storage.places import LocalPlace, Place
 from replicate.storage.record import Record
 from replicate.storage.store import DATA_PATHS, Store, encode_logs, encode_records, weights_key
@@ -43,6 +44,7 @@ def export_study(
         records = sorted(ledger.records.values(), key=lambda record: record.finished_at)
         _copy_tree(folder.place, store.root / folder.name)
         lists = _copy_records(ledger.store, store, records)
+        remember_looks(store, folder.looks())
         _write_code(ledger, header, lists, partial)
         if with_data:
             _copy_data(header, store, partial)

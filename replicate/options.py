@@ -56,7 +56,7 @@ class RunOptions:
     """How a user wants a study to be run. Each field is an option on the command line too."""
 
     seeds: int | None = None
-    """Run seeds 0 to N-1."""
+    """Run seeds 0 to N-1. Up to a quarter of the study's own is a pilot, and counts as no look."""
     set: Annotated[list[str] | Mapping[str, Any] | None, _REPEATABLE] = None
     """KEY=V[,V...] replaces a parameter's value or axis. Repeatable."""
     data: str | None = None
@@ -119,9 +119,7 @@ class RunOptions:
 
     def command(self, study: str) -> str:
         """Return the command that repeats the results, on whatever hardware."""
-        words = ["replicate", "run", study]
-        for key, values in self.axes.items():
-            words += ["--set", f"{key}={','.join(map(_spell, values))}"]
+        words = ["replicate", "run", study, *spell_assignments(self.axes)]
         for option in ("seeds", "timeout", "data", "name", "store", "cpus_per_trial"):
             if (value := getattr(self, option)) != getattr(RunOptions, option):
                 words += [f"--{option.replace('_', '-')}", str(value)]
@@ -134,6 +132,12 @@ def as_axis(values: Any) -> list[Any]:
     """Take one value or several from Python, which may be NumPy's."""
     several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     return [value.tolist() if hasattr(value, "tolist") else value for value in several]
+
+
+def spell_assignments(axes: Mapping[str, list[Any]]) -> list[str]:
+    """Give the words of the --set options for these axes."""
+    texts = [f"{key}={','.join(map(_spell, values))}" for key, values in axes.items()]
+    return [word for text in texts for word in ("--set", text)]
 
 
 def _spell(value: Any) -> str:

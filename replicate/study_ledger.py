@@ -59,7 +59,7 @@ class StudyLedger(Ledger):
         plan = self.plan
         if len(plan.study.looks) == 1 or not plan.conditions or self.to_do():
             return False
-        from replicate.looks import seeds_wanted  # which needs pandas
+        from replicate.more_seeds import seeds_wanted  # which needs pandas
 
         more_seeds = dict(plan.more_seeds)
         for position, seeds in seeds_wanted(self, plan):

@@ -75,6 +75,10 @@ def check_metric_names(model: str, metrics: Iterable[Any], parameters: Iterable[
         taken[name.lower()] = name
 
 
+def names_test_data(metric: str) -> bool:
+    return bool(re.search(r"(?<![A-Za-z])(test|TEST)(?![a-z])|Test(?![a-z])", metric))
+
+
 def list_changes(parameters: Any, but: Sequence[str]) -> str:
     """The parameters that are not at their default, as "rank 40, gamma 1.0"."""
     values = {name: value for name, value in vars(parameters).items() if name not in but}
@@ -143,7 +147,7 @@ class Result:
     status: Status = "ok"
     metrics: Mapping[str, float | str] = field(default_factory=dict)
     curve: Columns | None = None  # one row per `step`
-    items: Columns | None = None  # one row per test item
+    items: Columns | None = None  # one row per test item, whose id is in the column `item`
     weights: Arrays = field(default_factory=dict)
     error: str | None = None
 
@@ -191,6 +195,8 @@ class Model(ABC, Generic[P, D]):
     parameters: type[P]
     # The names in a result's metrics, curve and items; None if only a run can tell.
     metrics: Sequence[str] | None = None
+    # A column of the items backs the metric of its name. These metrics have one of another name.
+    item_columns: Mapping[str, str] = {}
     # Their versions are stored with each run, and must be the same on every node.
     libraries: tuple[str, ...] = ("numpy",)
     # Whether to take GPUs where the user has not said.
@@ -227,7 +233,7 @@ class Model(ABC, Generic[P, D]):
 
     def may_guide_search(self, metric: str) -> bool:
         """False for what is measured on test data."""
-        return not re.search(r"(?<![A-Za-z])(test|TEST)(?![a-z])|Test(?![a-z])", metric)
+        return not names_test_data(metric)
 
     def check_measures(self, metric: str, parameters: P) -> None:
         """Raise InputError if a run with these parameters would lack one of `metrics`."""

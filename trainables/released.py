@@ -25,7 +25,7 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="1e5df57a10adbef",
+        code="741b14f6c9c79c3",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),

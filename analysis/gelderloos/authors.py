@@ -7,7 +7,7 @@ import pandas as pd
 from analysis.gelderloos import published
 from replicate.planning.registry import find_model
 from replicate.storage.locations import place
-from replicate.verdicts.foreign import Converted
+from replicate.verdicts.foreign.convert import Converted
 from trainables.errors import InputError
 
 OVERLAP_FILE = "authors-overlap.csv"

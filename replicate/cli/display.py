@@ -53,6 +53,8 @@ class Terminal(Listener):
         counts = f"conditions: {len(plan.conditions)}, seeds: {plan.study.seeds}"
         if later := plan.study.looks[1:]:
             counts += f", and {' or '.join(map(str, later))} where a claim is still open"
+        if plan.is_pilot:
+            counts += " (a pilot)"
         out.print(f"Study {folder.name}: {plan.model_names}; {counts}")
         for size in plan.sizes:
             out.print(f"Data: {size}")

@@ -3,31 +3,31 @@
 from replicate.cli.studies import StoreOption, show_results
 from replicate.judging import judge_table
 from replicate.options import DEFAULT_STORE
+from trainables.errors import InputError
 
 
 def command(
-    table: str,
-    claims: str,
-    /,
-    *,
-    seed: str = "seed",
-    step: str = "step",
+    *files: str,
+    seed: str | None = None,
+    step: str | None = None,
     store: StoreOption = DEFAULT_STORE,
     name: str | None = None,
 ) -> None:
-    """Judge claims on a table of results from anywhere, and write a report.
+    """Judge claims on results from anywhere, and write a report: judge TABLE... CLAIMS.
 
     Parameters
     ----------
-    table
-        A CSV or Parquet file, with one row per run, or per run and step, or one column per method.
-    claims
-        A TOML file with claims, or a shipped study's name.
+    files
+        One or more CSV or Parquet files, or a folder of Lightning's logs. Last comes a TOML file
+        with claims, or a shipped study's name.
     seed
-        The column that tells a condition's runs apart.
+        The column that pairs the conditions' runs. Default: seed, if there is one.
     step
-        The column that counts steps or epochs, if there is one.
+        The column that counts steps or epochs. Default: step or epoch, if there is one.
     name
         The folder to write within the store. Default: the claims file's name.
     """
-    show_results(*judge_table(table, claims, seed, step, store, name))
+    if len(files) < 2:
+        raise InputError("name a table and then the claims: replicate judge scores.csv claims.toml")
+    *tables, claims = files
+    show_results(*judge_table(tables, claims, seed, step, store, name))

@@ -31,13 +31,14 @@ def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
     for claim in study.claims:
         try:
             checked.append(_canonical_claim(claim, study, rules))
+            _check_chosen_step(claim, study, models)
         except InputError as error:
             raise InputError(f"the claim {claim.claim!r}: {error}") from None
     return study.model_copy(update={"claims": checked})
 
 
 def unknown_metrics(study: Study, known: Collection[str]) -> list[str]:
-    named = [metric for claim in study.claims for metric in (*claim.metrics, *claim.at_least)]
+    named = [metric for claim in study.claims for metric in claim.needed_metrics]
     named += study.search.metrics if study.search else []
     # The value of a known name may be a dict, whose keys only a run can tell.
     roots = {metric: {metric, metric.partition(".")[0]} for metric in named}
@@ -116,16 +117,28 @@ def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -
         key: {name: canonical(name, values) for name, values in selector.items()}
         for key, selector in claim.selectors.items()
     }
-    for name in [*claim.mean_over, *filter(None, [claim.over])]:
+    for name in [*claim.pooled, *filter(None, [claim.over])]:
         if name not in (*rules.listed, "variant", "step", "model", "data"):
             raise unknown_name("parameter", name, rules.listed)
     return claim.model_copy(update=changes)
 
 
+def _check_chosen_step(
+    claim: claims.Claim, study: Study, models: Sequence[Model[Any, Any]]
+) -> None:
+    if "chosen" in claim.steps and not (claim.chosen_by or study.search):
+        raise InputError(
+            'without a search, step "chosen" needs a validation metric: '
+            'chosen_by = { metric = "val_loss", better = "lower" }'
+        )
+    if (by := claim.chosen_by) and not all(model.may_guide_search(by.metric) for model in models):
+        raise InputError(f"chosen_by takes a validation metric, not {by.metric}.")
+
+
 def claims_on_other_steps(study: Study) -> Iterator[str]:
     """Name the claims that judge the last step, though the search tunes for the best one."""
     for claim in study.claims if study.search and study.search.step == "best" else ():
-        if not any("step" in selector for selector in claim.selectors.values()):
+        if not claim.steps:
             yield (
                 f"the search scores the best step, and the claim {claim.claim!r} the last. "
                 'To judge the step that validation picks, add step = "chosen" to its selectors.'

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
+from trainables.contract import names_test_data
 from trainables.errors import unknown_name
 from trainables.values import flattened
 
@@ -14,6 +15,7 @@ NOT_PARAMETERS = ("metric", "step")
 # The keys that a kind needs, and those that it may have, beside those of every claim.
 KEYS = {
     "beats": ({"a", "b"}, {"margin"}),
+    "usually_beats": ({"a", "b"}, {"margin"}),
     "no_worse": ({"a", "b", "margin"}, set()),
     "about": ({"margin"}, {"a", "b", "value"}),
     "varies_less": ({"a", "b"}, set()),
@@ -22,7 +24,20 @@ KEYS = {
     "mcnemar": ({"a", "b"}, set()),
 }
 COMMON = {"claim", "kind", "metric", "published", "where", "mean_over", "diverged_as", "better"}
-COMMON |= {"paired", "over_items", "at_least"}
+COMMON |= {"paired", "over_items", "at_least", "best_over", "chosen_by"}
+
+
+class ChosenBy(BaseModel):
+    """The validation metric by which a claim chooses a step, or a value of `best_over`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    metric: str
+    better: Literal["higher", "lower"]
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.better == "higher" else -1
 
 
 class Claim(BaseModel):
@@ -37,9 +52,11 @@ class Claim(BaseModel):
     better: Literal["higher", "lower"] = "higher"
     where: Selector = {}
     mean_over: list[str] = []
+    best_over: list[str] = []  # each side takes its best value on these axes
+    chosen_by: ChosenBy | None = None
     diverged_as: FiniteFloat | None = None
-    paired: bool = True
-    over_items: bool = False  # the test items count as drawn at random, like the seeds
+    paired: bool | None = None  # None pairs the runs that share a seed
+    over_items: bool | None = None  # None counts the luck of the test items where runs have them
     at_least: dict[str, FiniteFloat] = {}  # of these metrics, or the runs cannot test it
 
     a: Selector | None = None
@@ -68,8 +85,22 @@ class Claim(BaseModel):
         return [self.metric, *(str(name) for names in others for name in listed(names))]
 
     @property
-    def is_on_items(self) -> bool:
-        return self.over_items or self.kind == "mcnemar"
+    def needed_metrics(self) -> list[str]:
+        """Those that it tests, and those that it only consults."""
+        return [*self.metrics, *self.at_least, *([self.chosen_by.metric] if self.chosen_by else [])]
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.better == "higher" else -1
+
+    @property
+    def pooled(self) -> list[str]:
+        """The axes whose values give each seed one score between them."""
+        return [*self.mean_over, *self.best_over]
+
+    @property
+    def steps(self) -> list[Any]:
+        return [step for one in self.selectors.values() for step in listed(one.get("step", []))]
 
     @property
     def compared(self) -> list[str]:
@@ -81,7 +112,7 @@ class Claim(BaseModel):
     def named(self) -> set[str]:
         """The parameters that the claim speaks of. It is judged for each value of any other."""
         in_selectors = {name for selector in self.selectors.values() for name in selector}
-        return in_selectors | set(self.mean_over) | {self.over or ""}
+        return in_selectors | set(self.pooled) | {self.over or ""}
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -97,27 +128,39 @@ class Claim(BaseModel):
             raise ValueError("a claim of kind about needs either value or b.")
         if self.window and not self.window[0] <= (self.at or 0) <= self.window[1]:
             raise ValueError(f"at lies outside the window {self.window}.")
-        has_step = any("step" in selector for selector in self.selectors.values())
-        if self.is_on_items and (
-            self.mean_over or self.diverged_as is not None or has_step or not self.paired
+        if self.kind == "mcnemar" and (
+            self.pooled or self.diverged_as is not None or self.steps or self.paired is False
         ):
             raise ValueError(
-                "a claim on test items takes no mean_over, diverged_as, step or paired."
+                "kind mcnemar takes no mean_over, best_over, diverged_as, step or paired."
             )
         if self.over_items and self.kind == "varies_less":
             raise ValueError("a claim of kind varies_less takes no over_items.")
         self._check_selectors()
+        if self.over_items and set(self.steps) - {"last"}:
+            raise ValueError("over_items takes no step, as a run has its items from its end alone.")
+        self._check_choices()
         return self
+
+    def _check_choices(self) -> None:
+        if both := set(self.best_over) & {*self.mean_over, *self.where, self.over}:
+            raise ValueError(f"{min(both)} is in best_over, and in mean_over, where or over too.")
+        if named := set(self.best_over) & set(NOT_PARAMETERS):
+            raise ValueError(
+                f'best_over takes axes, not {min(named)}. For the best step, select step = "best".'
+            )
+        if self.chosen_by and not (self.best_over or {"best", "chosen"} & set(self.steps)):
+            raise ValueError('chosen_by has nothing to choose. Add where = { step = "chosen" }.')
+        if self.chosen_by and names_test_data(self.chosen_by.metric):
+            raise ValueError(f"chosen_by takes a validation metric, not {self.chosen_by.metric}.")
 
     def _check_selectors(self) -> None:
         for selector in self.selectors.values():
             if empty := [name for name, values in selector.items() if values == []]:
                 raise ValueError(f"the list for {empty[0]} is empty.")
-            for step in listed(selector.get("step", [])):
-                if type(step) not in (int, float) and step not in ("best", "last", "chosen"):
-                    raise ValueError(
-                        f'step takes numbers, "best", "last" or "chosen"; got {step!r}.'
-                    )
+        for step in self.steps:
+            if type(step) not in (int, float) and step not in ("best", "last", "chosen"):
+                raise ValueError(f'step takes numbers, "best", "last" or "chosen"; got {step!r}.')
         a, b = self.a or {}, self.b
         if b is not None and a.keys() == b.keys():
             shared = (any(value in listed(b[name]) for value in listed(a[name])) for name in a)
@@ -131,7 +174,8 @@ class Claim(BaseModel):
         for first, second in (("a", "b"), ("here", "there")):
             if second in self.selectors:
                 one, other = self.selectors.get(first, {}), self.selectors[second]
-                if lone := (one.keys() ^ other.keys()) - {*NOT_PARAMETERS, *self.where}:
+                elsewhere = {*NOT_PARAMETERS, *self.where, *self.best_over}
+                if lone := (one.keys() ^ other.keys()) - elsewhere:
                     raise ValueError(f"name {min(lone)} in both {first} and {second}, or in where.")
 
 

@@ -1,12 +1,14 @@
 """What a study's folder says of itself, in study.json and in the metadata of each table."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, get_args
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
+from replicate.planning.old_headers import upgraded
 from replicate.planning.own_model import OwnModel
 from replicate.planning.plan import Plan, expand_conditions
 from replicate.planning.registry import find_model
@@ -51,6 +53,8 @@ class Header(BaseModel):
     data: DataInfo
     source: str | None = None  # the name of a table from elsewhere, which no study here made
     by: list[str] = []  # the columns of that table whose values are always judged apart
+    unit: str = "seed"  # what tells a condition's runs apart
+    has_seeds: bool = True  # or else that table's rows are only numbered, and do not pair
     sources: list[SourceFacts] = []  # in the order of `list_choices`
     current_inputs: list[str] = []  # the input lists of the records that count
     outdated_inputs: list[str] = []  # and of those that no longer do
@@ -64,6 +68,9 @@ class Header(BaseModel):
     parameters: dict[str, list[Any]] = {}  # each with its planned values, in the study's order
     planned_runs: int = 0
     is_complete: bool = False
+    is_pilot: bool = False
+    overrides: str = ""  # the --set options that changed the study
+    item_columns: dict[str, str] = {}  # by metric, where the two have different names
     evidence: Evidence = "original"
     verdict_caveat: str = ""
     departures: list[str] = []
@@ -92,6 +99,13 @@ class Header(BaseModel):
             study_file=plan.study_file,
             parameters={name: list(values) for name, values in planned.items()},
             planned_runs=len(plan.runs),
+            is_pilot=plan.is_pilot,
+            overrides=plan.overrides,
+            item_columns={
+                metric: column
+                for one in sources
+                for metric, column in one.model.item_columns.items()
+            },
             evidence=max(evidence, key=get_args(Evidence).index),  # the weakest
             verdict_caveat="; ".join(filter(None, dict.fromkeys(caveats))),
             departures=list(
@@ -123,19 +137,11 @@ class Header(BaseModel):
     def plan(self) -> Plan:
         """Rebuild the plan, far enough to name and tabulate its stored runs."""
         sources = [facts.rebuild(choice, self.study) for choice, facts in self.choices()]
-        return Plan(self.study, sources, expand_conditions(self.study, sources), self.study_file)
+        conditions = expand_conditions(self.study, sources)
+        plan = Plan(self.study, sources, conditions, self.study_file)
+        return replace(plan, is_pilot=self.is_pilot, overrides=self.overrides)
 
-    @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, content: Any) -> Any:
-        """Format 1 has one source. Its tables hold parts of the study, and no whole one."""
-        if not isinstance(content, dict) or "sources" in content:
-            return content
-        if "axes" not in content:
-            return content | {"sources": [] if content.get("source") else [content]}
-        parts = ("model", "description", "variants", "search", "claims")
-        study = {part: content[part] for part in parts}
-        study["grid"] = {axis: content["parameters"].get(axis, []) for axis in content["axes"]}
-        study["curves"] = None if content["has_curves"] else []
-        data = {"hash": "", "kind": content["data_kind"], "path": None}
-        return content | {"study": study, "data": data, "sources": [{"data": data}]}
+    def from_json(cls, text: str | bytes) -> "Header":
+        """Read a header of any released format."""
+        return cls.model_validate_json(json.dumps(upgraded(json.loads(text))))

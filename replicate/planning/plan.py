@@ -58,6 +58,9 @@ class Plan:
     wants_weights: bool = False
     sizes: Sequence[str] = ()  # each data set, and what the runs will use of it, in words
 
+    is_pilot: bool = False
+    overrides: str = ""  # the --set options that changed the study
+
     # The seeds of conditions that an open claim has asked more for, by their position.
     more_seeds: Mapping[int, int] = field(default_factory=dict)
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from replicate.options import RunOptions
+from replicate.options import RunOptions, spell_assignments
 from replicate.planning.checks import (
     check_columns,
     check_searchable,
@@ -20,7 +20,7 @@ from replicate.planning.own_model import IN_MEMORY, OwnModel, load_own_model
 from replicate.planning.plan import Condition, Plan, canonical_study, expand_conditions
 from replicate.planning.registry import find_model
 from replicate.planning.source import Choice, Source, first_id_scheme, list_choices
-from replicate.planning.study import Study, find_study, override, read_study
+from replicate.planning.study import Study, find_study, is_pilot, override, read_study
 from replicate.planning.values import ParameterRules
 from replicate.storage.locations import place
 from replicate.storage.places import LocalPlace
@@ -30,6 +30,7 @@ from trainables.files import read_text
 from trainables.own.code import Code
 from trainables.own.code_copy import is_users_class
 from trainables.own.locations import is_within
+from trainables.values import frozen
 
 log = logging.getLogger(__name__)
 
@@ -51,19 +52,29 @@ def make_plan(source: str | InlineStudy, options: RunOptions) -> Plan:
     """Read a study, find its model and data, and expand its grid."""
     if isinstance(source, InlineStudy):
         path, function, text = Path(source.name), source.function, ""
-        study = read_study(path, {**source.keys, "model": IN_MEMORY + source.name})
+        declared = read_study(path, {**source.keys, "model": IN_MEMORY + source.name})
     else:
         path, function = find_study(source), None
-        study, text = read_study(path), read_text(path)
-    study = override(study, options)
+        declared, text = read_study(path), read_text(path)
+    study = override(declared, options)
     sources = _find_sources(study, path.parent, options, function)
     models = list({id(source.model): source.model for source in sources}.values())
-    study = check_study(canonical_study(study, ParameterRules(*models)), models)
+    rules = ParameterRules(*models)
+    study = check_study(canonical_study(study, rules), models)
     conditions = expand_conditions(study, sources)
     for position, condition in {one.source: one for one in conditions}.items():
         check_columns(study, sources[position].model, condition.values)
 
-    plan = Plan(study, sources, conditions, text, options.keep_models, _sizes(sources, conditions))
+    plan = Plan(
+        study,
+        sources,
+        conditions,
+        text,
+        wants_weights=options.keep_models,
+        sizes=_sizes(sources, conditions),
+        is_pilot=is_pilot(declared, options),
+        overrides=_changing_overrides(declared, study, options, rules),
+    )
     check_searchable(plan)
     if options.keep_models and not any(model.has_weights for model in models):
         raise InputError(f"--keep-models does not apply: {plan.model_names} hands back no weights.")
@@ -75,6 +86,19 @@ def make_plan(source: str | InlineStudy, options: RunOptions) -> Plan:
         for slip in unplanned_values(plan):
             log.warning(slip)
     return plan
+
+
+def _changing_overrides(
+    declared: Study, study: Study, options: RunOptions, rules: ParameterRules
+) -> str:
+    """Spell the --set options that give other values than the study file or the defaults do."""
+    changed = {}
+    for name, values in options.axes.items():
+        default = rules.listed[name].default if name in rules.listed else None
+        before = declared.grid.get(name, [declared.fixed.get(name, default)])
+        if set(frozen(before)) != set(frozen(study.grid[name])):
+            changed[name] = values
+    return " ".join(spell_assignments(changed))
 
 
 def _find_sources(

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from replicate.options import RunOptions
-from replicate.planning.claims import Claim
+from replicate.planning.claims import ChosenBy, Claim
 from replicate.planning.search_space import Dimension, EarlyStopping, Search
 from trainables.errors import InputError, unknown_name
 from trainables.files import read_text
@@ -18,6 +18,8 @@ from trainables.values import flattened
 # Not imported, as the user's folder may have a search_spaces of its own.
 SHIPPED = Path(__file__).parents[2] / "search_spaces"
 SOURCE_KEYS = ("model", "command", "data")  # no parameters, though a variant may set them
+
+TABLE_KEYS = ("by", "ignore")  # which only a file of claims for `replicate judge` has
 
 
 class Study(BaseModel):
@@ -137,23 +139,24 @@ def read_study(path: Path, content: Mapping[str, Any] | None = None) -> Study:
     return study
 
 
-def read_claims(source: Path | Mapping[str, Any]) -> tuple[Study, list[str]]:
-    """Read a file of claims, or those of a study. Return them, and the columns named by `by`."""
-    is_file = isinstance(source, Path)
+def read_claims(source: Path | Mapping[str, Any]) -> tuple[Study, list[str], list[str]]:
+    """Read a file of claims, or a study's. Return them, and the columns in `by` and `ignore`."""
     content = _read(source) if isinstance(source, Path) else dict(source)
-    origin, by = str(source) if is_file else "the claims", content.pop("by", [])
-    if not (isinstance(by, list) and all(isinstance(name, str) for name in by)):
-        raise InputError(f'{origin}: by takes a list of columns, such as ["dataset"].')
+    origin = str(source) if isinstance(source, Path) else "the claims"
+    columns = {key: content.pop(key, []) for key in TABLE_KEYS}
+    for key, names in columns.items():
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            raise InputError(f'{origin}: {key} takes a list of columns, such as ["dataset"].')
     study = _validate(content, origin)
     if isinstance(source, Path):
         study = _with_borrowed_claims(study, source)
     if not study.claims:
         raise InputError(f"{origin} has no [[claims]].")
     if study.model or study.command:  # the rest of a study file describes runs of its own
-        return Study(model=study.only_model, claims=study.claims), by
-    return Study(
-        model="", claims=study.claims, description=study.description, caveat=study.caveat
-    ), by
+        study = Study(model=study.only_model, claims=study.claims)
+    else:
+        study = Study(claims=study.claims, description=study.description, caveat=study.caveat)
+    return study, columns["by"], columns["ignore"]
 
 
 def _with_borrowed_claims(study: Study, path: Path) -> Study:
@@ -162,16 +165,20 @@ def _with_borrowed_claims(study: Study, path: Path) -> Study:
     # A copy of a shipped study may take its claims from the original.
     original = shipped_studies().get(path.stem) if study.claims_from == path.stem else None
     file = original or find_study(study.claims_from, path.parent)
-    content = _read(file)
-    content.pop("by", None)
+    content = {key: value for key, value in _read(file).items() if key not in TABLE_KEYS}
     source = _validate(content, str(file))
     if not source.claims:
         raise InputError(f"{path}: claims_from: {study.claims_from} has no [[claims]] of its own.")
     return study.model_copy(update={"claims": [*source.claims, *study.claims]})
 
 
+def is_pilot(study: Study, options: RunOptions) -> bool:
+    """Whether the command asks for at most a quarter of the seeds that the study declares."""
+    return options.seeds is not None and 4 * options.seeds <= study.seeds
+
+
 def override(study: Study, options: RunOptions) -> Study:
-    """Apply --seeds, --set and --timeout."""
+    """Apply --seeds, --set and --timeout. A pilot adds no seeds."""
     values = options.axes
     if options.data and ("data" in values or study.varies("data")):
         raise InputError("--data cannot replace several data sets. Use --set data=PATH.")
@@ -179,6 +186,7 @@ def override(study: Study, options: RunOptions) -> Study:
         "fixed": {key: value for key, value in study.fixed.items() if key not in values},
         "grid": study.grid | dict(values),
         "seeds": study.seeds if options.seeds is None else options.seeds,
+        "max_seeds": None if is_pilot(study, options) else study.max_seeds,
         "timeout": study.timeout if options.timeout is None else options.timeout,
     }
     return _validate(dict(study) | changes, "the command line")
@@ -248,9 +256,11 @@ def _explain(error: ValidationError) -> str:
             ("search",): Search,
             ("search", "early_stopping"): EarlyStopping,
         }
-        schema = schemas.get(parts[:-1], Claim if parts[0] == "claims" else Dimension)
+        of_claims = ChosenBy if "chosen_by" in parts[:-1] else Claim
+        schema = schemas.get(parts[:-1], of_claims if parts[0] == "claims" else Dimension)
         where = f"{'.'.join(path[:-1])}: " if parts[1:] else ""
-        hint = " It belongs above the first [table]." if path[-1] in Study.model_fields else ""
+        is_top = path[-1] in Study.model_fields or (parts[1:] and path[-1] in TABLE_KEYS)
+        hint = " It belongs above the first [table]." if is_top else ""
         return f"{where}{unknown_name('key', path[-1], schema.model_fields)}{hint}"
     if problem["type"] == "value_error":
         return f"{'.'.join(path)}: {problem['ctx']['error']}"

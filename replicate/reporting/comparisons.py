@@ -28,7 +28,7 @@ def analyse(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> 
         notes = [verdict_display.sentence(note) for note in verdict.unscored]
         unscored[verdict.metric, verdict.setting] |= dict.fromkeys(notes)
         for sample in verdict.samples:
-            if sample.values.index.nlevels == 1 and len(sample.values):
+            if len(sample.values):
                 samples, label = (
                     groups[verdict.metric, verdict.setting],
                     _label(sample, verdict, results),
@@ -62,6 +62,7 @@ def _label(sample: Sample, verdict: Verdict, results: Results) -> str:
     }
     selector |= {} if sample.step is None else {"step": sample.step}
     parts = [describe({name: value}) for name, value in selector.items()]
+    parts += [f"best {name}" for name in sample.choice or () if name != "step"]
     if sample.metric != verdict.metric or not parts:
         parts.append(sample.metric)
     return ", ".join(parts)

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import PurePosixPath
 
@@ -12,6 +12,14 @@ import pyarrow.parquet as pq
 
 from replicate.planning.header import Header
 from replicate.storage.locations import place
+from replicate.storage.looks import (
+    Look,
+    encode_looks,
+    merged,
+    read_looks,
+    read_looks_file,
+    remember_looks,
+)
 from replicate.storage.places import Place
 from replicate.storage.record import record_key
 from replicate.storage.store import Store
@@ -22,6 +30,7 @@ from trainables.errors import InputError, unknown_name
 from trainables.parquet import read_header
 
 HEADER = "study.json"
+LOOKS = "looks.json"
 SLOW_RUNS = ".slow.json"
 UNDERWAY = ".underway.json"
 SUMMARY = ".summary.json"  # lets a finished study answer without drawing anything
@@ -63,7 +72,7 @@ class StudyFolder:
         """Read study.json, or return None if there is none."""
         content = (self.place / HEADER).read()
         try:
-            return None if content is None else Header.model_validate_json(content)
+            return None if content is None else Header.from_json(content)
         except ValueError as error:
             raise InputError(
                 f"{self.place / HEADER} is damaged. Remove its folder; the runs stay stored."
@@ -72,10 +81,13 @@ class StudyFolder:
     def write_header(self, header: Header) -> None:
         (self.place / HEADER).write(header.model_dump_json(indent=2).encode())
 
-    def read(self, tables: Files | None = None, spares_memory: bool = False) -> Results:
+    def read(
+        self, tables: Files | None = None, store: Store | None = None, spares_memory: bool = False
+    ) -> Results:
         """Read the folder's tables, or `tables` as if they were the folder's.
 
-        To spare memory, the text that every step of a curve repeats becomes a category.
+        The looks are the folder's, and those of `store`. To spare memory, the text that every step
+        of a curve repeats becomes a category.
         """
         import pandas as pd
 
@@ -94,7 +106,7 @@ class StudyFolder:
                 frames[name] = table.read(use_threads=False).to_pandas(split_blocks=spares_memory)
                 pa.default_memory_pool().release_unused()
                 if name == "runs":
-                    header = Header.model_validate_json(json.dumps(read_header(table)))
+                    header = Header.from_json(json.dumps(read_header(table)))
             except (OSError, ValueError, pa.ArrowException) as error:
                 raise InputError(
                     f"{self}/{file} was rewritten or is damaged. `replicate report` rebuilds it."
@@ -104,7 +116,20 @@ class StudyFolder:
                 f"{self}/runs.parquet does not exist. Name a study's folder: results/NAME"
             )
         missing = header.planned_runs - len(frames["runs"])
-        return Results(str(self), header, **frames, missing=missing, label="")
+        looks = merged(self.looks(), read_looks(store) if store else [])
+        return Results(str(self), header, **frames, missing=missing, looks=looks, label="")
+
+    def looks(self) -> list[Look]:
+        return read_looks_file(self.place / LOOKS)
+
+    def add_looks(self, looks: Sequence[Look], store: Store | None) -> None:
+        """Keep looks in the folder and in its store. This must come before their verdicts show."""
+        before = self.looks()
+        looks = merged(before, looks)
+        if store:
+            remember_looks(store, looks)
+        if looks != before:
+            (self.place / LOOKS).write(encode_looks(looks))
 
     def finished_rows(self) -> dict[str, str]:
         """List the finished runs in the folder's tables, each with its record's key."""
@@ -125,7 +150,7 @@ class StudyFolder:
         return (self.place / HEADER).read(), tables
 
     def copy_results(self, destination: Place) -> None:
-        for name in [HEADER, *(f"{table}.parquet" for table in TABLES)]:
+        for name in [HEADER, LOOKS, *(f"{table}.parquet" for table in TABLES)]:
             if content := (self.place / name).read():
                 (destination / name).write(content)
 

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass, field
 
 from replicate.reporting.text_tables import Rows, as_latex, as_markdown, for_terminal
+from replicate.storage.looks import Look
 
 ROWS_IN_TERMINAL = 45
 
@@ -36,6 +37,7 @@ class Outputs:
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)  # by path within the study's folder
+    looks: list[Look] = field(default_factory=list)  # those that the verdicts are, or rest on
     missing_glyphs: set[str] = field(default_factory=set)  # which the figures show as boxes
     setting: str = ""  # that of what is added next
 

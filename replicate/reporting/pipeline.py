@@ -22,6 +22,7 @@ def analyse(results: Results) -> Outputs:
     results = results.for_analysis()
     header, outputs = results.header, Outputs()
     verdicts = judge(results) if header.planned_runs else []
+    outputs.looks = [look for verdict in verdicts for look in verdict.looks]
     search = header.study.search
     contests = contests_of(results, search) if search and len(results.candidates) else []
     verdict_display.add_tables(verdicts, outputs)

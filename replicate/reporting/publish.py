@@ -37,6 +37,7 @@ class Publisher:
         self.started_at = datetime.now(UTC)
         with self.folder.writing():
             self._rescue_unstored_results()
+            self.folder.add_looks([], self._ledger.store)  # a colleague's folder brings its own
             self.folder.write_header(self._header())
             (self.folder.place / SUMMARY).delete()
             self.folder.replace_outputs({})
@@ -61,9 +62,10 @@ class Publisher:
         tables = self.tables()
         with self.folder.writing():  # first, as they should stand even if drawing fails
             self.folder.write_tables(tables)
-        outputs = analyse(self.folder.read(tables, spares_memory=True))
+        outputs = analyse(self.folder.read(tables, self._ledger.store, spares_memory=True))
         summary = {"stamp": self._stamp(), "text": outputs.text, "files": [*tables, *outputs.files]}
         with self.folder.writing():
+            self.folder.add_looks(outputs.looks, self._ledger.store)
             self.folder.replace_outputs(outputs.files)
             self.folder.write_header(self._header(published_at=datetime.now(UTC)))
             (self.folder.place / SUMMARY).write(json.dumps(summary).encode())

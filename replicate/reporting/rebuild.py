@@ -43,7 +43,8 @@ def rebuild(folder: StudyFolder, store: Store | None) -> tuple[str, Header, Stud
     header_before, tables_before = folder.state()
     header, ledger = find_ledger(folder, store) if store else (folder.read().header, None)
     tables = Publisher(folder, ledger, header.command, header).tables() if ledger else None
-    outputs = analyse(folder.read(tables, spares_memory=True))
+    store = store if store and store.id else None  # a copied folder may lie in no store
+    outputs = analyse(folder.read(tables, store, spares_memory=True))
     with folder.writing():
         header_now, tables_now = folder.state()
         if header_now != header_before:
@@ -51,5 +52,6 @@ def rebuild(folder: StudyFolder, store: Store | None) -> tuple[str, Header, Stud
             return "", header, ledger
         if tables and tables_now == tables_before:
             folder.write_tables(tables)
+        folder.add_looks(outputs.looks, store)
         folder.replace_outputs(outputs.files)
     return outputs.text, header, ledger

@@ -1,5 +1,6 @@
 """Verdicts as a Parquet table, as a table for a paper, and as lines for a terminal."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,10 +12,11 @@ from replicate.verdicts.judge import Verdict
 from replicate.verdicts.statistics import ALPHA, unseen_share
 from trainables.parquet import encode_table
 
-LOOKS = {
+BADGES = {
     "supported": ("✓", "#7fcdb2"),
     "contradicted": ("✗", "#f0a273"),
     "inconclusive": ("?", "#f5eeb0"),
+    "pending": ("…", "#dbe7f3"),
     "not testable": ("–", "#e8e8e8"),
 }
 TESTS = {
@@ -30,9 +32,10 @@ SCHEMA = pa.schema(
     + [(name, pa.float64()) for name in ("estimate", "low", "high", "confidence", "p", "p_holm")]
     + [
         (name, pa.int64())
-        for name in ("n", "a_wins", "b_wins", "seeds_needed", "diverged", "failed")
+        for name in ("n", "a_wins", "b_wins", "look", "seeds_needed", "diverged", "failed")
     ]
-    + [(name, pa.string()) for name in ("measure", "test", "published", "data_kind", "note")]
+    + [(name, pa.string()) for name in ("measure", "test", "unit", "scope")]
+    + [(name, pa.string()) for name in ("published", "data_kind", "note")]
 )
 
 
@@ -56,7 +59,10 @@ def add_tables(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
 
 
 def as_table(verdicts: Sequence[Verdict]) -> pa.Table:
-    rows = [vars(verdict) | {"note": "; ".join(verdict.notes)} for verdict in verdicts]
+    rows = [
+        vars(verdict) | {"scope": "; ".join(verdict.scope), "note": "; ".join(verdict.notes)}
+        for verdict in verdicts
+    ]
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
@@ -76,15 +82,22 @@ def certainty(verdict: Verdict) -> str:
     if verdict.a_wins is not None:
         parts.append(f"seeds won {_wins(verdict)}")
     if verdict.p is not None:
-        parts.append("p < 0.001" if verdict.p < 0.001 else f"p = {verdict.p:.2g}")
+        p = "p < 0.001" if verdict.p < 0.001 else f"p = {verdict.p:.2g}"
+        sides, needed = ("one", "two")[verdict.p_sides - 1], verdict.p_sides * verdict.level
+        parts.append(f"{sides}-sided {p}, where a verdict needs less than {needed:.2g}")
     if verdict.seeds_needed:
-        parts.append(f"about {verdict.seeds_needed:,} seeds would settle it")
+        parts.append(f"at a guess, {verdict.seeds_needed:,} seeds would settle it")
     return ", ".join(parts)
+
+
+def remarks(verdict: Verdict) -> list[str]:
+    """List what a verdict covers, and then what qualifies it."""
+    return [*verdict.scope, *verdict.notes]
 
 
 def tally(verdicts: Sequence[Verdict]) -> str:
     counts = Counter(str(verdict.verdict) for verdict in verdicts)
-    return ", ".join(f"{counts[name]} {name}" for name in LOOKS if name in counts)
+    return ", ".join(f"{counts[name]} {name}" for name in BADGES if name in counts)
 
 
 def tested(verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -97,8 +110,8 @@ def shared_notes(verdicts: Sequence[Verdict]) -> list[str]:
     return [
         note
         for one in judged[:1]
-        for note in one.notes
-        if all(note in other.notes for other in judged)
+        for note in remarks(one)
+        if all(note in remarks(other) for other in judged)
     ]
 
 
@@ -106,17 +119,17 @@ def method(verdicts: Sequence[Verdict], shows_wins: bool = True) -> list[str]:
     """Say how these claims were judged, and what holds for all of them."""
     if not (judged := tested(verdicts)):
         return []
-    level, fewest = judged[0].confidence, min(verdict.n for verdict in judged)
-    sentences = [f"Each claim is judged alone, by its {level:.0%} interval."]
-    if level != 1 - 2 * ALPHA:
-        sentences.append("That is wider than 95%, to pay for looking again after adding seeds.")
+    sentences = [sentence(note) for note in shared_notes(verdicts)]
+    if not (judged := [verdict for verdict in judged if verdict.low is not None]):
+        return sentences
+    sentences.append(f"Each claim is judged alone, by its {1 - 2 * ALPHA:.0%} interval.")
+    if any(map(_other_confidence, judged)):
+        sentences.append("A wider one is corrected for repeated looks or for several comparisons.")
+    fewest = min(verdict.n for verdict in judged)
     if shows_wins and any(verdict.a_wins is not None for verdict in judged):
         sentences.append("Wins count the paired seeds in which each side was better.")
-    if fewest > 1:
-        sentences.append(
-            f"{fewest} seeds can miss what happens in {unseen_share(fewest):.0%} of runs."
-        )
-    return sentences + [sentence(note) for note in shared_notes(verdicts)]
+    sentences.append(f"{fewest} seeds can miss what happens in {unseen_share(fewest):.0%} of runs.")
+    return sentences
 
 
 def for_terminal(verdicts: Sequence[Verdict]) -> str:
@@ -125,12 +138,18 @@ def for_terminal(verdicts: Sequence[Verdict]) -> str:
         for claim in dict.fromkeys(verdict.claim for verdict in verdicts):
             lines.append(f"  {claim}: {tally([one for one in verdicts if one.claim == claim])}")
         lines.append("Each setting's verdict is in verdicts.parquet and in the report.")
-        return "\n".join([*lines, " ".join(method(verdicts))])
+        return "\n".join([*lines, *_method_lines(verdicts)])
     marks, footnotes = _footnotes(verdicts)
     for verdict, mark in zip(verdicts, marks, strict=True):
         evidence = "" if verdict.verdict == "not testable" else f": {_briefly(verdict)}"
         lines.append(f"  {verdict.verdict:<13} {title(verdict)}{evidence}{mark}")
-    return "\n".join(filter(None, [*lines, *footnotes, " ".join(method(verdicts))]))
+    return "\n".join([*lines, *footnotes, *_method_lines(verdicts)])
+
+
+def _method_lines(verdicts: Sequence[Verdict]) -> list[str]:
+    """Give each note on these verdicts a line, and the rest of the method one more."""
+    sentences, n_notes = method(verdicts), len(shared_notes(verdicts))
+    return list(filter(None, [*sentences[:n_notes], " ".join(sentences[n_notes:])]))
 
 
 def _briefly(verdict: Verdict) -> str:
@@ -140,7 +159,7 @@ def _briefly(verdict: Verdict) -> str:
     if verdict.test == "Welch":
         parts.append("Welch's test")
     if verdict.seeds_needed:
-        parts.append(f"needs about {verdict.seeds_needed} seeds")
+        parts.append(f"at a guess needs {verdict.seeds_needed} seeds")
     return ", ".join(parts)
 
 
@@ -148,11 +167,11 @@ def _footnotes(verdicts: Sequence[Verdict]) -> tuple[list[str], list[str]]:
     """Number the notes that not all claims have. Return each claim's marks, and the list."""
     shared = shared_notes(verdicts)
     notes = dict.fromkeys(
-        note for verdict in verdicts for note in verdict.notes if note not in shared
+        note for verdict in verdicts for note in remarks(verdict) if note not in shared
     )
     labels = {note: f"({number})" for number, note in enumerate(notes, start=1)}
     marks = [
-        "".join(f" {labels[note]}" for note in one.notes if note in labels) for one in verdicts
+        "".join(f" {labels[note]}" for note in remarks(one) if note in labels) for one in verdicts
     ]
     return marks, [f"{label} {sentence(note)}" for note, label in labels.items()]
 
@@ -170,7 +189,17 @@ def _style(verdicts: Sequence[Verdict]) -> str:
 
 
 def _interval(verdict: Verdict, style: str) -> str:
-    return "" if verdict.low is None else f"[{verdict.low:{style}}, {verdict.high:{style}}]"
+    if verdict.low is None:
+        return ""
+    return f"[{verdict.low:{style}}, {verdict.high:{style}}]{_other_confidence(verdict)}"
+
+
+def _other_confidence(verdict: Verdict) -> str:
+    """Name a level that is not the usual one, with a digit to tell it from 100%."""
+    if math.isclose(verdict.confidence, 1 - 2 * ALPHA):
+        return ""
+    decimals = max(1, -math.floor(math.log10(100 * (1 - verdict.confidence))))
+    return f" at {verdict.confidence:.{decimals}%}"
 
 
 def _wins(verdict: Verdict) -> str:

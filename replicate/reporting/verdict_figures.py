@@ -11,11 +11,16 @@ from matplotlib.figure import Figure
 
 from replicate.reporting import plotting, verdict_display
 from replicate.reporting.outputs import Outputs
-from replicate.reporting.verdict_display import LOOKS
+from replicate.reporting.verdict_display import BADGES
 from replicate.verdicts.judge import Verdict
 
 FOREST, MAP = "verdicts", "claims"
-INKS = {"supported": "#00785A", "contradicted": "#C24E00", "inconclusive": "#555555"}
+INKS = {
+    "supported": "#00785A",
+    "contradicted": "#C24E00",
+    "inconclusive": "#555555",
+    "pending": "#555555",
+}
 MAX_ROWS = 40
 MAX_SETTINGS = 40
 CHARACTERS_PER_LINE = 78
@@ -42,7 +47,7 @@ def _draw_forest(verdicts: Sequence[Verdict]) -> Figure:
     panels = defaultdict(list)
     for verdict in verdicts:
         unit = {"binomial": "share of seeds", "one-sample": verdict.metric}.get(verdict.test or "")
-        text = f"{LOOKS[verdict.verdict][0]} {verdict_display.title(verdict)}"
+        text = f"{BADGES[verdict.verdict][0]} {verdict_display.title(verdict)}"
         lines = textwrap.wrap(text, CHARACTERS_PER_LINE, max_lines=3, placeholder=" …")
         panels[unit or f"difference in {verdict.metric}"].append((verdict, lines))
     heights = [sum(len(lines) + 1.7 for _, lines in rows) for rows in panels.values()]
@@ -97,12 +102,14 @@ def _draw_map(verdicts: Sequence[Verdict]) -> Figure | None:
     size = (4.2 + 0.45 * len(settings), 1.7 + 0.36 * len(claims))
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
-    codes = [[list(LOOKS).index(kind) for kind in row] for row in kinds]
-    colours = ListedColormap([colour for _, colour in LOOKS.values()])
-    axes.pcolormesh(codes, cmap=colours, vmin=-0.5, vmax=3.5, edgecolors="white", linewidth=2)
+    codes = [[list(BADGES).index(kind) for kind in row] for row in kinds]
+    colours = ListedColormap([colour for _, colour in BADGES.values()])
+    axes.pcolormesh(
+        codes, cmap=colours, vmin=-0.5, vmax=len(BADGES) - 0.5, edgecolors="white", linewidth=2
+    )
     for y, row in enumerate(kinds):
         for x, kind in enumerate(row):
-            axes.text(x + 0.5, y + 0.5, LOOKS[kind][0], ha="center", va="center", size=11)
+            axes.text(x + 0.5, y + 0.5, BADGES[kind][0], ha="center", va="center", size=11)
     labels = [textwrap.fill(claim, 58) for claim in claims]
     axes.set_yticks([y + 0.5 for y in range(len(claims))], labels, size=8)
     positions = [x + 0.5 for x in range(len(settings))]
@@ -112,6 +119,7 @@ def _draw_map(verdicts: Sequence[Verdict]) -> Figure | None:
     axes.tick_params(length=0)
     axes.grid(visible=False)
     axes.spines[:].set_visible(False)
-    axes.set_xlabel("    ".join(f"{mark} {kind}" for kind, (mark, _) in LOOKS.items()), size=8)
+    shown = [kind for kind in BADGES if any(kind in row for row in kinds)]
+    axes.set_xlabel("    ".join(f"{BADGES[kind][0]} {kind}" for kind in shown), size=8)
     figure.suptitle(f"Where each claim holds ({verdicts[0].data_kind})", x=0.01, ha="left")
     return figure

@@ -18,7 +18,7 @@ from replicate.storage.record import EPOCH, FORMAT_1_COLUMNS, SCHEMA, Record
 from trainables.errors import InputError
 from trainables.parquet import encode_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DATA_PATHS = "data.json"  # in an export: where each data set lies, by its hash
 PARALLEL_READS = 16  # S3 answers slowly, but many at once
 

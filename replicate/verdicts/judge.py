@@ -1,21 +1,30 @@
-"""One verdict for each claim and setting. docs/claims.md has the method."""
+"""One verdict for each claim and setting. docs/statistics.md has the method."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
-from replicate.planning.claims import Claim
-from replicate.verdicts import statistics
-from replicate.verdicts.parts import Part, judge_parts
-from replicate.verdicts.results import Results
-from replicate.verdicts.samples import NotTestableError, Sample, Samples
-from replicate.verdicts.statistics import ALPHA
+import numpy as np
 
-Ruling = Literal["supported", "contradicted", "inconclusive", "not testable"]
-MOST_SEEDS_FORESEEN = 10  # times those used; beyond that, an estimate of power is noise
+from replicate.planning.claims import Claim
+from replicate.planning.header import Header
+from replicate.storage.looks import Look
+from replicate.verdicts import statistics
+from replicate.verdicts.choosing import SEEDS_THAT_ONLY_CHOOSE
+from replicate.verdicts.history import ClaimHistory, History
+from replicate.verdicts.parts import Part, judge_parts, mean_of_parts
+from replicate.verdicts.results import Results
+from replicate.verdicts.samples import Sample, Samples
+from replicate.verdicts.scope import describe_scope
+from replicate.verdicts.scores import NotTestableError, Scores
+from replicate.verdicts.sequential import Schedule
+from replicate.verdicts.statistics import ALPHA, POWER
+
+Ruling = Literal["supported", "contradicted", "inconclusive", "pending", "not testable"]
+SEEDS_FORESEEN = np.geomspace(1, 10, 48)  # times those used; beyond that, a forecast is noise
 
 
 @dataclass
@@ -27,6 +36,7 @@ class Verdict:
     published: str | None
     data_kind: str
     metric: str
+    unit: str  # what n counts
     verdict: Ruling = "not testable"
     measure: str | None = None
     test: str | None = None
@@ -40,53 +50,72 @@ class Verdict:
     n: int = 0
     a_wins: int | None = None
     b_wins: int | None = None
+    look: int | None = None
     seeds_needed: int | None = None
     diverged: int = 0
     failed: int = 0
+    scope: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    p_values: tuple[float, float] | None = None  # for and against, with the looks paid for
+    p_values: tuple[float, float] | None = None  # for and against, corrected for repeated looks
+    p_sides: int = 1  # 2 if either of two bounds could have given `p`
+    level: float = ALPHA  # that of its look, a side
     parts: int = 1
     samples: Sequence[Sample] = ()
     unscored: Sequence[str] = ()  # the notes on runs without a score
     run_ids: frozenset[str] = frozenset()
+    wants_seeds: bool = False  # whether more could settle it
     seeds_wanted: int | None = None  # by its next look, for the conditions of those runs
+    looks: Sequence[Look] = ()  # those that it rests on, with its own
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A ruling, with the comparison and the error rate whose interval gives it."""
+
+    ruling: Ruling
+    part: Part
+    level: float
+    p_for: float
+    p_against: float
 
 
 def judge(results: Results) -> list[Verdict]:
     """Judge each claim, apart for each setting of the axes that it does not name."""
+    scores, history = Scores(results), History(results.looks)
     verdicts, families = [], defaultdict(list)
     for claim in results.header.study.claims:
         for setting in _settings(claim, results):
-            verdicts.append(_follow_looks(claim, setting, results))
+            verdicts.append(_judge_claim(claim, setting, scores, history))
             families[setting.get("variant")].append(verdicts[-1])
     for family in families.values():
         _add_holm(family)
     return verdicts
 
 
-def decide(parts: Sequence[Part], alpha: float) -> tuple[Ruling, Part, float, float]:
-    """Return the ruling, the part that it rests on, and the p values for and against.
-
-    Only all parts together support a claim. Any one can contradict it, so each pays for the others.
-    """
+def decide(parts: Sequence[Part], their_mean: Part | None, alpha: float) -> Decision:
+    """Only all parts together support a claim. One can contradict it, and so can many."""
     weakest = max(parts, key=lambda part: part.finding.p_for)
-    worst = min(parts, key=lambda part: part.finding.p_against)
-    p_for, p_against = weakest.finding.p_for, min(1, len(parts) * worst.finding.p_against)
+    tests = [*parts, *filter(None, [their_mean])]
+    p_for = weakest.finding.p_for
+    p_against, level = statistics.simes([part.finding.p_against for part in tests], alpha)
     if p_against < alpha:
-        return "contradicted", worst, p_for, p_against
+        worst = min(tests, key=lambda part: part.finding.p_against)
+        return Decision("contradicted", worst, level, p_for, p_against)
     if p_for < alpha:  # the interval nearest its bound limits every part
-        return "supported", min(parts, key=lambda part: part.finding.slack), p_for, p_against
-    return "inconclusive", weakest, p_for, p_against
+        nearest = min(parts, key=lambda part: part.finding.slack(alpha))
+        return Decision("supported", nearest, alpha, p_for, p_against)
+    # A part that would go against the claim if it stood alone is shown as the others widen it.
+    level = level if weakest.finding.p_against < alpha else alpha
+    return Decision("inconclusive", weakest, level, p_for, p_against)
 
 
 def _settings(claim: Claim, results: Results) -> Iterator[dict[str, Any]]:
     free = [name for name in results.varying if name == "metric" or name not in claim.named]
     variants = results.header.study.variants.values()
     if any(key in variant for key in claim.named & {"model", "data"} for variant in variants):
-        free = [
-            name for name in free if name != "variant"
-        ]  # which the claim selects by another name
+        # The claim selects its variants by another name.
+        free = [name for name in free if name != "variant"]
     if results.header.source and (named := [name for name in results.varying if name not in free]):
         # In a table, each method may come with its own rate, say. That makes no setting.
         values = results.runs.groupby(named)[free].nunique().max()
@@ -95,123 +124,201 @@ def _settings(claim: Claim, results: Results) -> Iterator[dict[str, Any]]:
         yield dict(zip(free, point, strict=True))
 
 
-def _follow_looks(claim: Claim, setting: Mapping[str, Any], results: Results) -> Verdict:
+def _judge_claim(
+    claim: Claim, setting: Mapping[str, Any], scores: Scores, history: History
+) -> Verdict:
     """Judge at each declared number of seeds in turn, until one settles the claim."""
-    looks = results.header.study.looks
-    if len(looks) == 1:
-        return _look(claim, setting, results, Samples(results, claim, setting), ALPHA)[0]
-    alpha, earlier = statistics.level_per_look(looks), None
-    for seeds in looks:
-        samples = Samples(results, claim, setting, seeds)
-        verdict, is_open = _look(claim, setting, results, samples, alpha)
-        if samples.is_short and earlier:
-            earlier.seeds_wanted, earlier.seeds_needed = seeds, None
-            earlier.notes.append(f"its look at {seeds} seeds is still to come")
-            return earlier
-        if samples.is_short or not is_open:
-            break
-        earlier = verdict
-    return verdict
-
-
-def _look(
-    claim: Claim, setting: Mapping[str, Any], results: Results, samples: Samples, alpha: float
-) -> tuple[Verdict, bool]:
-    """Return a verdict, and whether more seeds could settle it."""
-    header = results.header
+    header = scores.results.header
     label = ", ".join(
         str(value) if name == "variant" else f"{name}={value}" for name, value in setting.items()
     )
-    verdict = Verdict(claim.claim, label, claim.published, header.data.kind, claim.metric)
-    try:
-        parts = list(judge_parts(claim, samples, alpha))
-    except NotTestableError as reason:
-        verdict.notes.append(str(reason))
-        return verdict, False
-    ruling, part, p_for, p_against = decide(parts, alpha)
-    _fill_in(verdict, part, len(parts), alpha)
+    blank = Verdict(
+        claim.claim, label, claim.published, header.data.kind, claim.metric, header.unit
+    )
+    limits = header.study.looks if header.study.looks[1:] and not scores.results.missing else [None]
+    verdict, past = blank, None
+    for limit in limits:
+        samples = Samples(scores, claim, setting, limit)
+        try:
+            parts = judge_parts(claim, samples)
+        except NotTestableError as reason:
+            return replace(blank, notes=[str(reason)])
+        if samples.is_short and past:
+            verdict.seeds_wanted = limit
+            return _pending(verdict, f"its look at {limit} seeds is still to come")
+
+        seeds = limit or samples.n_seeds
+        known = History([]) if header.is_pilot else history
+        past = past or known.of(claim, samples, header.study.looks if limit else (seeds,))
+        verdict = _look(replace(blank, notes=[]), claim, samples, parts, past, seeds)
+        if scores.results.missing and verdict.verdict != "not testable":
+            return _pending(verdict, "the study is unfinished, so there are only estimates")
+        if not verdict.wants_seeds:
+            break
+    return verdict
+
+
+def _pending(verdict: Verdict, reason: str) -> Verdict:
+    """Keep the estimate, and nothing from which a verdict could be read: that would be a look."""
+    return replace(
+        verdict, verdict="pending", low=None, high=None, p=None, p_values=None, a_wins=None,
+        b_wins=None, look=None, looks=(), seeds_needed=None, notes=[*verdict.unscored, reason],
+    )  # fmt: skip
+
+
+def _look(
+    verdict: Verdict,
+    claim: Claim,
+    samples: Samples,
+    parts: Sequence[Part],
+    past: ClaimHistory,
+    seeds: int,
+) -> Verdict:
+    """Fill in a blank verdict, from the look at these seeds."""
+    header, schedule = samples.scores.results.header, past.schedule(seeds)
+    alpha = verdict.level = schedule.level(seeds) if seeds else ALPHA
+    decision = decide(parts, mean_of_parts(claim, samples, parts), alpha)
+    _fill_in(verdict, decision, parts, samples)
+    if reason := _why_data_cannot_speak(claim, header):
+        verdict.notes.append(reason)
+        return verdict
+
+    verdict.verdict = "inconclusive"
+    verdict.scope = describe_scope(claim, decision.part, samples)
+    verdict.notes += _qualifications(claim, samples, header)
+    if remedy := _remedy_for_unscored_runs(claim, samples, header):
+        verdict.notes.append(f"the runs left out could decide it: {remedy}")
+        verdict.low = verdict.high = None  # an interval from the survivors alone would mislead
+        return verdict
+    if any(part.finding.mean.n < 2 for part in parts):
+        verdict.notes.append(_too_few_seeds(samples, header))
+        verdict.wants_seeds = True
+        return verdict
+
+    verdict.notes += _remarks(claim, decision, parts, alpha)
+    if samples.unplanned and decision.ruling == "supported":
+        verdict.notes.append("it holds at the values that there are")
+        return verdict
+    verdict.verdict = decision.ruling
+    _add_p(verdict, decision)
+    is_open = decision.ruling == "inconclusive"
+    if not header.is_pilot:
+        verdict.look, verdict.looks = past.number(seeds), past.with_present(claim, seeds, is_open)
+    if schedule.added:
+        verdict.notes.append(
+            f"it is look {verdict.look} at a claim that was left open at {schedule.declared[-1]} "
+            "seeds, so its interval is wider"
+        )
+    if is_open and decision.part.is_dominated_by_items:
+        verdict.notes.append(
+            "most of its interval is the luck of the test items: add items, not seeds"
+        )
+    elif is_open:
+        verdict.wants_seeds = True
+        _guess_seeds(verdict, parts, seeds, None if header.is_pilot else schedule)
+    return verdict
+
+
+def _fill_in(verdict: Verdict, decision: Decision, parts: Sequence[Part], samples: Samples) -> None:
+    part, finding = decision.part, decision.part.finding
+    is_one_of_many = parts[1:] and any(part is one for one in parts)
+    verdict.measure = (
+        f"{part.measure} (weakest of {len(parts)})" if is_one_of_many else part.measure
+    )
+    verdict.estimate = None if math.isnan(finding.mean.value) else finding.mean.value
+    verdict.low, verdict.high = finding.interval(decision.level) or (None, None)
+    verdict.a_wins, verdict.b_wins = part.wins or (None, None)
+    verdict.test, verdict.n, verdict.bounds = part.test, finding.mean.n, finding.bounds
+    verdict.confidence, verdict.parts = 1 - 2 * decision.level, len(parts)
     verdict.diverged, verdict.failed = len(samples.diverged), len(samples.failed)
     verdict.unscored = samples.unscored()
     verdict.samples, verdict.run_ids = list(samples.taken.values()), frozenset(samples.run_ids)
 
-    evidence = header.evidence if claim.published is not None else "original"
-    if evidence == "generated":
-        verdict.notes.append("the data say nothing about the paper")
-        return verdict, False
-    if evidence == "stand-in" and claim.value is not None:
-        verdict.notes.append("the data are a stand-in, and this is an absolute value")
-        return verdict, False
 
-    verdict.verdict = ruling
-    verdict.notes += _qualifications(samples, results, evidence == "stand-in")
-    verdict.notes += filter(None, [part.finding.remark])
-    is_unscored = (samples.diverged or samples.lacking) and claim.diverged_as is None
-    if samples.failed or is_unscored:
-        remedy = "run them again" if samples.failed else "give the claim a diverged_as"
-        verdict.notes.append(f"the runs left out could decide it: {remedy}")
-        # An interval from the survivors alone would mislead.
-        verdict.verdict, verdict.low, verdict.high = "inconclusive", None, None
-        return verdict, False
-
+def _add_p(verdict: Verdict, decision: Decision) -> None:
     # Either side of a margin can contradict `about`, so that p counts twice.
-    p_against = min(1, p_against * part.finding.sides)
-    verdict.p = float(min(p_for, p_against))
-    verdict.p_values = min(1, p_for * ALPHA / alpha), min(1, p_against * ALPHA / alpha)
-    if samples.unplanned and ruling == "supported":
-        verdict.verdict, verdict.p, verdict.p_values = "inconclusive", None, None
-        verdict.notes.append("it holds at the values that there are")
-    elif ruling == "inconclusive":
-        _foresee_seeds(verdict, parts, alpha)
-    return verdict, ruling == "inconclusive"
+    sides = decision.part.finding.sides
+    p_for, p_against = decision.p_for, min(1, decision.p_against * sides)
+    verdict.p, verdict.p_sides = float(min(p_for, p_against)), sides if p_against < p_for else 1
+    correction = ALPHA / verdict.level
+    verdict.p_values = min(1, p_for * correction), min(1, p_against * correction)
 
 
-def _qualifications(samples: Samples, results: Results, is_stand_in: bool) -> list[str]:
-    has_looks = len(results.header.study.looks) > 1
-    tagging_along = samples.unnamed_differences() if results.header.source else []
+def _why_data_cannot_speak(claim: Claim, header: Header) -> str | None:
+    if claim.published is not None and header.evidence == "generated":
+        return "the data say nothing about the paper"
+    if claim.published is not None and header.evidence == "stand-in" and claim.value is not None:
+        return "the data are a stand-in, and this is an absolute value"
+    return None
+
+
+def _qualifications(claim: Claim, samples: Samples, header: Header) -> list[str]:
+    differences = samples.unnamed_differences() if header.source else []
     notes = {
-        f"its conditions also differ in {' and '.join(tagging_along)}": tagging_along,
-        "judged on a stand-in": is_stand_in,
-        results.header.verdict_caveat: results.header.verdict_caveat,
-        "provisional: the study is unfinished": samples.is_short
-        if has_looks
-        else not results.is_complete,
+        "this is a pilot, whose verdicts are no findings and count as no look": header.is_pilot,
+        f"its conditions also differ in {' and '.join(differences)}": differences,
+        "judged on a stand-in": claim.published is not None and header.evidence == "stand-in",
+        header.verdict_caveat: header.verdict_caveat,
         f"there are no runs at {' or '.join(samples.unplanned)}": samples.unplanned,
         **dict.fromkeys(samples.unscored(), True),
-        "a run's best step is picked on the values that are tested, which flatters it": any(
-            sample.step == "best" for sample in samples.taken.values()
-        ),
     }
     return [note for note, applies in notes.items() if applies]
 
 
-def _fill_in(verdict: Verdict, part: Part, n_parts: int, alpha: float) -> None:
-    finding = part.finding
-    verdict.measure = f"{part.measure} (weakest of {n_parts})" if n_parts > 1 else part.measure
-    verdict.estimate = None if math.isnan(finding.mean.value) else finding.mean.value
-    verdict.low, verdict.high = finding.interval or (None, None)
-    verdict.a_wins, verdict.b_wins = part.wins or (None, None)
-    verdict.test, verdict.n, verdict.bounds = part.test, finding.mean.n, finding.bounds
-    verdict.confidence, verdict.parts = 1 - 2 * alpha, n_parts
+def _remedy_for_unscored_runs(claim: Claim, samples: Samples, header: Header) -> str | None:
+    if samples.failed:
+        return "run them again"
+    if claim.diverged_as is not None or not (samples.diverged or samples.lacking):
+        return None
+    if samples.lacking and header.source:
+        return "give the claim a diverged_as, or give one file per method if they were never run"
+    return "give the claim a diverged_as"
 
 
-def _foresee_seeds(verdict: Verdict, parts: Sequence[Part], alpha: float) -> None:
-    findings = [part.finding for part in parts]
-    if any(finding.p_against < alpha for finding in findings):
-        verdict.notes.append(
-            "one of its comparisons goes against it, as chance allows among several"
-        )
-    if verdict.low is None or verdict.high is None or any(one.mean.n < 2 for one in findings):
-        return
-    verdict.seeds_needed = statistics.seeds_to_settle(
-        findings, alpha, MOST_SEEDS_FORESEEN * verdict.n
+def _too_few_seeds(samples: Samples, header: Header) -> str:
+    choosing = [one for one in samples.taken.values() if one.choice is not None]
+    if not choosing:
+        return f"a test needs two {'runs' if header.source else 'seeds'} of each condition"
+    remedy = "add seeds, or name the value that you expect to be best"
+    if any(one.step == "best" for one in choosing):
+        remedy = 'add seeds, name a step, or use step = "chosen" with a chosen_by'
+    return (
+        f"an honest choice of the best needs {SEEDS_THAT_ONLY_CHOOSE + 2} seeds or more: {remedy}"
     )
-    if verdict.seeds_needed is None:
-        bound = min(verdict.bounds, key=lambda bound: abs(bound - (verdict.estimate or 0)))
-        distance = max(abs(verdict.low - bound), abs(verdict.high - bound))
-        verdict.notes.append(
-            f"the effect is within {distance:.2g} of {bound:g}, too close for "
-            f"{MOST_SEEDS_FORESEEN} times the seeds to settle"
-        )
+
+
+def _remarks(claim: Claim, decision: Decision, parts: Sequence[Part], alpha: float) -> list[str]:
+    remarks = [decision.part.finding.remark]
+    if parts[1:] and (against := sum(part.finding.p_against < alpha for part in parts)):
+        count = f"{against} of its {len(parts)} comparisons {'goes' if against == 1 else 'go'}"
+        excuse = ", as chance allows among so many" if decision.ruling == "inconclusive" else ""
+        remarks.append(f"{count} against it{excuse}")
+    if decision.part.is_skewed:
+        remark = "its scores are badly skewed, so this test errs more often than it says"
+        if claim.kind in ("beats", "no_worse", "peaks"):
+            remark += ', and kind = "usually_beats" asks a question that withstands that'
+        remarks.append(remark)
+    return list(filter(None, remarks))
+
+
+def _guess_seeds(
+    verdict: Verdict, parts: Sequence[Part], seeds: int, schedule: Schedule | None
+) -> None:
+    """Guess the seeds that would settle a claim, at the level that its next look will have."""
+    if verdict.low is None or verdict.high is None:
+        return
+    counts = np.unique(np.ceil(seeds * SEEDS_FORESEEN).astype(int))[1:]
+    levels = schedule.levels_of_next(tuple(counts)) if schedule else np.full(len(counts), ALPHA)
+    power = statistics.power_to_settle([part.finding for part in parts], counts - seeds, levels)
+    if len(enough := counts[power >= POWER]):
+        verdict.seeds_needed = int(enough[0])
+        return
+    bound = min(verdict.bounds, key=lambda bound: abs(bound - (verdict.estimate or 0)))
+    distance = max(abs(verdict.low - bound), abs(verdict.high - bound))
+    verdict.notes.append(
+        f"the effect is within {distance:.2g} of {bound:g}, and its estimate is too near that for "
+        "a guess of the seeds needed"
+    )
 
 
 def _add_holm(verdicts: Sequence[Verdict]) -> None:

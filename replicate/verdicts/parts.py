@@ -10,17 +10,23 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from operator import add
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy import sparse, special
 
 from replicate.planning.claims import Claim, Selector
 from replicate.verdicts import statistics
+from replicate.verdicts.items import with_item_luck
 from replicate.verdicts.results import NONE
-from replicate.verdicts.samples import NotTestableError, Sample, Samples
-from replicate.verdicts.statistics import ROUNDING, Finding, Mean
+from replicate.verdicts.samples import Sample, Samples
+from replicate.verdicts.scores import NotTestableError
+from replicate.verdicts.statistics import ROUNDING, Finding, Interval
 
-Term = tuple[int, Sample]  # a sample, and the sign with which it counts
+Term = tuple[float, Sample]  # a sample, and the weight with which it counts
+# Equally likely values of a normal variable, for averaging a sign test over other test items.
+NORMAL_QUANTILES = special.ndtri(np.linspace(0, 1, 401)[1::2])
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,10 @@ class Part:
     finding: Finding
     test: str
     wins: tuple[int, int] | None = None  # the seeds in which each side was the better
+    terms: Sequence[Term] = ()  # if the estimate is the mean of their sum
+    items: Literal["counted", "fixed", "none"] = "none"  # what it makes of the test items
+    is_dominated_by_items: bool = False
+    is_skewed: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,6 @@ class Case:
     claim: Claim
     samples: Samples
     where: Selector
-    alpha: float
 
     def take(self, *selectors: Selector) -> Sample:
         return self.samples.take(reduce(dict.__or__, selectors, self.where))
@@ -51,42 +60,71 @@ class Case:
     def name(self, selector: Selector) -> str:
         return describe(selector) or self.claim.metric
 
-    def better_by(self, margin: float) -> tuple[float, float]:
+    def better_by(self, margin: float) -> Interval:
         """Return the bounds of a difference in the first side's favour by more than the margin."""
         return (margin, math.inf) if self.claim.better == "higher" else (-math.inf, -margin)
 
-    def test(self, measure: str, terms: Sequence[Term], bounds: tuple[float, float]) -> Part:
+    def test(self, measure: str, terms: Sequence[Term], bounds: Interval) -> Part:
         """Test a sum of samples: seed by seed where they are paired, and else by Welch's test."""
-        samples = [sample for _, sample in terms]
-        if self.claim.kind != "varies_less":  # whose samples are deviations by now
-            _check_seed_has_effect(samples)
-        is_paired = self.samples.are_paired(samples)
-        groups = defaultdict(list)
-        for sign, sample in terms:
-            groups[None if is_paired else frozenset(sample.condition.items())].append(
-                sign * sample.values
-            )
-        sums = [reduce(add, group).dropna() for group in groups.values()]
-        scale = max(np.abs(sample.values.to_numpy()).max(initial=0) for sample in samples)
-        mean = (
-            _mean(sums[0])
-            if len(sums) == 1
-            else statistics.sum_of_independent(list(map(_mean, sums)))
+        samples, groups = [sample for _, sample in terms], self.independent_groups(terms)
+        sums = [_sum(group) for group in groups]
+        mean = statistics.sum_of_independent([statistics.mean_of(one) for one in sums])
+        with_items = [sample.items for sample in samples if sample.items]
+        holds_items_fixed = any(sample.holds_items_fixed for sample in samples)
+        if with_items and not holds_items_fixed:
+            influences = [_influence(*pair) for pair in zip(groups, sums, strict=True)]
+            mean = with_item_luck(mean, [one for one in influences if one is not None], with_items)
+        elif self.claim.over_items and mean.n:
+            raise NotTestableError(f"these runs have no {self.claim.metric} per test item")
+
+        scale = _scale(samples)
+        part = Part(
+            measure,
+            statistics.within(mean, bounds, scale),
+            test="one-sample" if len(terms) == 1 else "Welch" if sums[1:] else "paired",
+            terms=terms,
+            items="fixed" if holds_items_fixed else "counted" if with_items else "none",
+            is_dominated_by_items=mean.is_dominated_by_items,
+            is_skewed=any(map(statistics.is_badly_skewed, sums)),
         )
-        finding = statistics.within(mean, bounds, self.alpha, scale)
-        if len(terms) == 1 or len(sums) > 1:
-            return Part(measure, finding, "one-sample" if len(terms) == 1 else "Welch")
-        by_seed = sums[0].groupby(level=0).mean() if sums[0].index.nlevels > 1 else sums[0]
-        above, below = (int((sign * by_seed > ROUNDING * scale).sum()) for sign in (1, -1))
-        is_higher = self.claim.better == "higher" or self.claim.kind == "varies_less"
-        return Part(measure, finding, "paired", (above, below) if is_higher else (below, above))
+        if part.test != "paired":
+            return part
+        sign = 1 if self.claim.kind == "varies_less" else self.claim.sign
+        won, lost = (int((side * sums[0] > ROUNDING * scale).sum()) for side in (sign, -sign))
+        return replace(part, wins=(won, lost))
+
+    def independent_groups(self, terms: Sequence[Term]) -> list[list[Term]]:
+        groups, samples = defaultdict(list), [sample for _, sample in terms]
+        for weight, sample in terms:
+            groups[self.samples.group_of(sample, samples)].append((weight, sample))
+        return list(groups.values())
+
+    def compare(self, measure: str, terms: Sequence[Term], bounds: Interval) -> Part:
+        """Test a sum of samples, unless the seed changes none of them."""
+        _check_seed_has_effect([sample for _, sample in terms])
+        return self.test(measure, terms, bounds)
 
 
-def judge_parts(claim: Claim, samples: Samples, alpha: float) -> Iterator[Part]:
+def judge_parts(claim: Claim, samples: Samples) -> list[Part]:
+    parts = []
     for where in samples.each(claim.where):
         suffix = f", at {describe(where)}" if where else ""
-        for part in KINDS[claim.kind](Case(claim, samples, where, alpha)):
-            yield replace(part, measure=part.measure + suffix)
+        for part in KINDS[claim.kind](Case(claim, samples, where)):
+            parts.append(replace(part, measure=part.measure + suffix))
+    return parts
+
+
+def mean_of_parts(claim: Claim, samples: Samples, parts: Sequence[Part]) -> Part | None:
+    """Test the mean of several comparisons. If the claim holds in each, it holds in that."""
+    if len(parts) < 2 or not all(part.terms for part in parts):
+        return None
+    weights: dict[Sample, float] = defaultdict(float)
+    for part in parts:
+        for weight, sample in part.terms:
+            weights[sample] += weight / len(parts)
+    terms = [(weight, sample) for sample, weight in weights.items()]
+    measure = f"the mean of its {len(parts)} comparisons"
+    return Case(claim, samples, {}).test(measure, terms, parts[0].finding.bounds)
 
 
 def _difference(case: Case) -> Iterator[Part]:
@@ -95,7 +133,33 @@ def _difference(case: Case) -> Iterator[Part]:
     against = f", against a margin of {margin:g}" if margin else ""
     for a, b in case.sides():
         measure = f"{case.name(a)} minus {case.name(b)}{against}"
-        yield case.test(measure, [(1, case.take(a)), (-1, case.take(b))], bounds)
+        yield case.compare(measure, [(1, case.take(a)), (-1, case.take(b))], bounds)
+
+
+def _usually_beats(case: Case) -> Iterator[Part]:
+    """Apply the sign test, which no collapse can mislead. A tie is no win."""
+    margin = case.claim.margin or 0
+    for a, b in case.sides():
+        first, second = case.take(a), case.take(b)
+        of_means = case.compare("", [(1, first), (-1, second)], case.better_by(margin))
+        if of_means.test == "paired":
+            gains = (first.values - second.values).dropna().to_numpy()
+        else:  # a share of all pairs varies less than that of any one way to pair them
+            gains = np.subtract.outer(first.values.to_numpy(), second.values.to_numpy()).ravel()
+        gains = np.sort(case.claim.sign * gains - margin - ROUNDING * _scale([first, second]))
+        mean = of_means.finding.mean
+        shifts = np.append(0, mean.error_from_items * NORMAL_QUANTILES)
+        won = len(gains) - gains.searchsorted(shifts, "right")
+        hits, *possible_hits = mean.n * won / max(len(gains), 1)
+        by = f" by over {margin:g}" if margin else ""
+        yield replace(
+            of_means,
+            measure=f"share of seeds where {case.name(a)} beats {case.name(b)}{by}",
+            finding=statistics.mostly(hits, mean.n, possible_hits),
+            test="binomial",
+            terms=(),
+            is_skewed=False,
+        )
 
 
 def _about(case: Case) -> Iterator[Part]:
@@ -103,18 +167,24 @@ def _about(case: Case) -> Iterator[Part]:
     for a, b in case.sides():
         if value is None:
             measure = f"{case.name(a)} minus {case.name(b)}, against ± {margin:g}"
-            yield case.test(measure, [(1, case.take(a)), (-1, case.take(b))], (-margin, margin))
+            yield case.compare(measure, [(1, case.take(a)), (-1, case.take(b))], (-margin, margin))
         else:
             measure = f"{case.name(a)}, against {value:g} ± {margin:g}"
-            yield case.test(measure, [(1, case.take(a))], (value - margin, value + margin))
+            yield case.compare(measure, [(1, case.take(a))], (value - margin, value + margin))
 
 
 def _varies_less(case: Case) -> Iterator[Part]:
-    """Compare absolute deviations from the median, which unlike an F-test withstands skew."""
+    """Compare absolute deviations from the median, which withstands more skew than an F-test."""
 
     def deviations(sample: Sample, n: int) -> Sample:
         values = sample.values.iloc[:n]
-        return replace(sample, values=(values - values.median()).abs())
+        return replace(
+            sample,
+            values=(values - values.median()).abs(),
+            by_value=None,
+            items=None,
+            holds_items_fixed=sample.holds_items_fixed or bool(sample.items),
+        )
 
     for a, b in case.sides():
         first, second = case.take(a), case.take(b)
@@ -123,7 +193,8 @@ def _varies_less(case: Case) -> Iterator[Part]:
         n = min(len(first.values), len(second.values))
         terms = [(1, deviations(second, n)), (-1, deviations(first, n))]
         measure = f"spread of {case.name(b)} minus that of {case.name(a)}"
-        yield case.test(measure, terms, (0, math.inf))
+        is_skewed = any(statistics.is_badly_skewed(one.values) for one in (first, second))
+        yield replace(case.test(measure, terms, (0, math.inf)), is_skewed=is_skewed)
 
 
 def _gains_more(case: Case) -> Iterator[Part]:
@@ -134,7 +205,7 @@ def _gains_more(case: Case) -> Iterator[Part]:
         measure = (
             f"{case.name(a)} minus {case.name(b)}, at {describe(here)} less at {describe(there)}"
         )
-        yield case.test(measure, terms, case.better_by(0))
+        yield case.compare(measure, terms, case.better_by(0))
 
 
 def _peaks(case: Case) -> Iterator[Part]:
@@ -148,25 +219,32 @@ def _peaks(case: Case) -> Iterator[Part]:
         raise NotTestableError(f"there is no {axis} outside {low:g} to {high:g}")
     for point in outside:
         terms = [(1, case.take({axis: at})), (-1, case.take({axis: point}))]
-        yield case.test(f"{axis} {at:g} minus {axis} {point:g}", terms, case.better_by(0))
+        yield case.compare(f"{axis} {at:g} minus {axis} {point:g}", terms, case.better_by(0))
 
 
 def _mcnemar(case: Case) -> Iterator[Part]:
+    def answers(sample: Sample) -> "dict[int, pd.Series[float]]":
+        items = case.samples.scores.items(sample.metric)
+        if not (items and items.covers(sample.run_ids)):
+            raise NotTestableError(f"these runs have no {sample.metric} per test item")
+        return {seed: items.of_run(run_id) for seed, run_id in sample.run_ids.items()}  # type: ignore[misc]
+
     for a, b in case.sides():
         samples = case.take(a), case.take(b)
         _check_seed_has_effect(samples)
-        pairs = pd.concat([sample.values for sample in samples], axis=1).dropna()
-        seeds = [items.T.to_numpy() for _, items in pairs.groupby(level=0)]
-        outcomes = [statistics.mcnemar_favours(*items) for items in seeds]
+        first, second = map(answers, samples)
+        pairs = [first[seed].align(second[seed], join="inner") for seed in first if seed in second]
+        hits = sum(statistics.mcnemar_favours(*pair) for pair in pairs)
         measure = (
             f"share of seeds where {case.name(a)} beats {case.name(b)} at "
             f"p < {statistics.MCNEMAR_LEVEL:g}"
         )
-        yield Part(measure, statistics.mostly(outcomes, case.alpha), "binomial")
+        yield Part(measure, statistics.mostly(hits, len(pairs)), "binomial", items="fixed")
 
 
 KINDS: dict[str, Callable[[Case], Iterator[Part]]] = {
     "beats": _difference,
+    "usually_beats": _usually_beats,
     "no_worse": _difference,
     "about": _about,
     "varies_less": _varies_less,
@@ -185,23 +263,35 @@ def describe(selector: Selector) -> str:
         elif isinstance(value, str):
             words.append(f"{value} step" if name == "step" else value)
         else:
-            words.append(
-                f"{name} {str(value).lower() if isinstance(value, bool) else f'{value:g}'}"
-            )
+            is_switch = isinstance(value, bool | np.bool_)
+            words.append(f"{name} {str(value).lower() if is_switch else f'{value:g}'}")
     return " ".join(words)
 
 
-def _mean(values: "pd.Series[float]") -> Mean:
-    if values.index.nlevels == 1 or values.empty:
-        return statistics.mean_of(values)
-    return statistics.mean_over_items(values.unstack().dropna(axis=1).to_numpy())
+def _sum(terms: Sequence[Term]) -> "pd.Series[float]":
+    return reduce(add, (weight * sample.values for weight, sample in terms)).dropna()
+
+
+def _influence(terms: Sequence[Term], summed: "pd.Series[float]") -> sparse.csr_array | None:
+    """Sum the terms' items as `_sum` does their values. Return None if none has items."""
+    matrices = [
+        weight * sample.items.influence[sample.values.index.get_indexer(summed.index)]
+        for weight, sample in terms
+        if sample.items
+    ]
+    return reduce(add, matrices) if matrices else None
+
+
+def _scale(samples: Sequence[Sample]) -> float:
+    return max(float(np.abs(sample.values.to_numpy()).max(initial=0)) for sample in samples)
 
 
 def _check_seed_has_effect(samples: Sequence[Sample]) -> None:
     """Twenty copies of one draw are one observation."""
     for sample in samples:
-        by_seed = sample.values.unstack() if sample.values.index.nlevels > 1 else sample.values
-        values = by_seed.to_numpy()
-        if len(values) < 2 or np.ptp(values, axis=0).max() > ROUNDING * np.abs(values).max():
+        values = sample.values.to_numpy()
+        if len(values) < 2 or np.ptp(values) > ROUNDING * np.abs(values).max():
+            return
+        if sample.items and (sample.items.influence[1:] != sample.items.influence[:-1]).nnz:
             return
     raise NotTestableError("the seed has no effect, as every seed gives the same value")

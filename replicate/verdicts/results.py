@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # `import replicate` must stay quick
     import pandas as pd
 
     from replicate.planning.header import Header
+    from replicate.storage.looks import Look
 
 NONE = "None"
 SEARCH_TABLES = ("candidates", "search_runs", "search_curves")
@@ -33,6 +34,7 @@ class Results:
     search_runs: "pd.DataFrame" = field(repr=False)
     search_curves: "pd.DataFrame" = field(repr=False)
     missing: int = 0  # planned runs of the whole study that have no row yet
+    looks: Sequence["Look"] = field(default=(), repr=False)  # that commands have taken at claims
     label: str = field(default="", repr=False)  # the values that set this part apart
 
     @property
@@ -90,6 +92,8 @@ class Results:
             notes = [f"Data: {'; '.join(kinds)}."]
         if self.label:
             notes.append(f"With {self.label}.")
+        if self.header.is_pilot:
+            notes.append("This is a pilot.")
         if self.missing:
             notes.append(f"The study is unfinished, with runs still to do: {self.missing}.")
         for status in ("diverged", "failed") if counts_diverged else ("failed",):

@@ -1,22 +1,25 @@
 """Picks out what a claim speaks of, as one value per seed."""
 
 import math
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import product
-from operator import and_
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from replicate.planning.claims import NOT_PARAMETERS, Claim, Selector, listed
-from replicate.verdicts.results import Results, as_label
+from replicate.verdicts.choosing import VALUE, Chooser
+from replicate.verdicts.items import ItemSample, ItemScores
+from replicate.verdicts.results import as_label
+from replicate.verdicts.scores import Criterion, NotTestableError, Scores
+from replicate.verdicts.statistics import Floats
 from trainables.errors import suggest
 
-
-class NotTestableError(Exception):
-    """The results lack what the claim needs."""
+# How far a metric may be from the mean of its items, as after rounding or a mean of batches' means.
+TOLERATED_MISMATCH = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,26 +29,37 @@ class Sample:
     condition: Selector  # parameter values; two samples of one condition come from the same runs
     metric: str
     step: float | str | None
-    values: "pd.Series[float]"  # by seed; or by seed and item, for a claim on test items
+    values: "pd.Series[float]"  # by seed
     seeds: frozenset[Any]  # those that have a run, with a value or without
+    run_ids: "pd.Series[str]"  # by seed: the runs behind the values
+    by_value: "pd.Series[float] | None" = None  # the mean at each value of `mean_over`
+    items: ItemSample | None = None  # with a row for each of `values`
+    holds_items_fixed: bool = False  # the metric has items, but these values do not
+    choice: Selector | None = None  # what its last seed was read at, if earlier ones chose that
 
 
 class Samples:
     """The samples of one claim in one setting. It remembers what it took, and had to leave out."""
 
     def __init__(
-        self, results: Results, claim: Claim, setting: Mapping[str, Any], seeds: int | None = None
+        self, scores: Scores, claim: Claim, setting: Mapping[str, Any], seeds: int | None = None
     ) -> None:
         """With `seeds`, only that many of the first count."""
-        self._results, self._claim, self._setting, self._seeds = results, claim, setting, seeds
-        self._runs = results.runs if seeds is None else results.runs[results.runs["seed"] < seeds]
+        self.scores, self._claim, self._setting, self._seeds = scores, claim, setting, seeds
+        self._results, self._header = scores.results, scores.results.header
         self.taken: dict[str, Sample] = {}
         self.run_ids: set[str] = set()
+        self.observed: list[tuple[Any, float]] = []  # the seed and value of each run, chosen or not
         self.unplanned: dict[str, None] = {}
         self.diverged: set[str] = set()
         self.lacking: set[str] = set()  # finished, but without the value
         self.failed: set[str] = set()
         self.is_short = False  # of runs for the seeds asked for
+
+    @property
+    def n_seeds(self) -> int:
+        """The seeds per side, which in a table from elsewhere may differ."""
+        return math.ceil(np.mean([len(sample.seeds) for sample in self.taken.values()]))
 
     def each(self, selector: Selector | None) -> Iterator[Selector]:
         """Yield every combination of the selector's values that the results have."""
@@ -57,21 +71,26 @@ class Samples:
             return sorted(self._results.curves.get("step", pd.Series()).unique().tolist())
         return list(self._results.planned.get(name, ()))
 
-    def are_paired(self, samples: Sequence[Sample]) -> bool:
-        """A study pairs its seeds by design, and a table from elsewhere only if they match."""
-        is_foreign = self._results.header.source is not None
-        return self._claim.paired and not (is_foreign and len({one.seeds for one in samples}) > 1)
+    def group_of(self, sample: Sample, others: Sequence[Sample]) -> Any:
+        """Name a sample's group. Within one, values pair by seed; two groups are independent.
+
+        A study pairs its seeds by design, and a table from elsewhere only if its labels match.
+        """
+        header, paired = self._header, self._claim.paired
+        do_seeds_match = not header.source or len({one.seeds for one in others}) == 1
+        if not do_seeds_match and paired is not False and header.unit not in ("seed", "run"):
+            self._refuse_partly_shared(others)
+        if do_seeds_match and (header.has_seeds if paired is None else paired):
+            return None
+        if not (header.has_seeds or header.parameters):  # bare columns, as of one method each
+            return sample.metric
+        return frozenset(sample.condition.items())
 
     def take(self, selector: Selector) -> Sample:
         if (key := repr(sorted(selector.items()))) not in self.taken:
-            claim = self._claim
             condition = {name: selector[name] for name in selector if name not in NOT_PARAMETERS}
-            metric, step = selector.get("metric", claim.metric), selector.get("step")
-            runs = self._select(condition)
-            values = (
-                self._items(runs, metric) if claim.is_on_items else self._values(runs, metric, step)
-            )
-            self.taken[key] = Sample(condition, metric, step, values, frozenset(runs["seed"]))
+            metric = selector.get("metric", self._claim.metric)
+            self.taken[key] = self._sample(condition, metric, selector.get("step"))
         return self.taken[key]
 
     def unscored(self) -> list[str]:
@@ -87,86 +106,130 @@ class Samples:
 
     def unnamed_differences(self) -> list[str]:
         """Name the parameters that vary among the runs taken, though the claim names none."""
-        runs = self._runs[self._runs["run_id"].isin(self.run_ids)]
+        runs = self._results.runs[self._results.runs["run_id"].isin(self.run_ids)]
         others = [name for name in self._results.varying if name not in self._claim.named]
         return [name for name in others if runs[name].nunique() > 1]
 
-    @property
-    def _runs_per_seed(self) -> int:
-        return math.prod(len(self.planned_values(name)) for name in self._claim.mean_over)
+    def _refuse_partly_shared(self, samples: Sequence[Sample]) -> None:
+        """Welch's test would set one side's easy data sets, say, against all of the other's."""
+        everywhere = frozenset.intersection(*(sample.seeds for sample in samples))
+        if everywhere:
+            lone = sorted(frozenset.union(*(sample.seeds for sample in samples)) - everywhere)
+            raise NotTestableError(
+                f"only one side has {self._header.unit} {', '.join(map(str, lone[:5]))}: give the "
+                "other side a row for each, or remove them"
+            )
+
+    def _sample(self, condition: Selector, metric: str, step: Any) -> Sample:
+        claim, runs, by = self._claim, self._select(condition), self._criterion(step)
+        if step == "chosen" and by and metric in by.metrics:
+            step = "best"  # or else each run would choose on the value that tests it
+        items = self.scores.items(metric)
+        runs = runs.assign(**{VALUE: self._read(runs, metric, step, by)})
+        scored = runs[runs[VALUE].notna()]
+        self.observed += zip(scored["seed"], scored[VALUE], strict=True)
+
+        has_items = step in (None, "last") and items and items.covers(scored["run_id"])
+        counted_items = items if has_items and claim.over_items is not False else None
+        if counted_items and len(scored) and claim.kind != "mcnemar":
+            _check_items_back(metric, scored, counted_items)
+
+        read, choice = runs, None
+        has_options = runs.duplicated(["seed", *claim.mean_over]).any()
+        if has_options and not claim.best_over:
+            raise NotTestableError("it matches several runs of one seed")
+        if len(runs) and (has_options or step == "best"):
+            by = by or Criterion([metric], claim.sign)
+            halves = counted_items.halves if counted_items and metric in by.metrics else None
+            counted_items = halves[1] if halves else counted_items
+            for name in by.metrics:
+                self._read(runs, name, step, by)
+            read, choice = Chooser(self.scores, claim, metric, step, by, halves).read(runs)
+        self._note_unscored(read if has_options else runs)
+
+        read = self._with_whole_seeds(read)
+        positions, seeds = pd.factorize(read["seed"])
+        means = np.bincount(positions, read[VALUE]) / np.bincount(positions)
+        return Sample(
+            condition,
+            metric,
+            step,
+            values=pd.Series(means, seeds),
+            seeds=frozenset(runs["seed"]),
+            run_ids=read["run_id"].set_axis(pd.Index(read["seed"])),
+            by_value=read.groupby(claim.mean_over)[VALUE].mean() if claim.mean_over else None,
+            items=counted_items.sample(read["run_id"], positions) if counted_items else None,
+            holds_items_fixed=bool(items and not counted_items),
+            choice=choice,
+        )
 
     def _select(self, condition: Selector) -> pd.DataFrame:
-        runs, chosen = self._runs, {**self._setting, **condition}
-        if len(runs) and chosen:
-            runs = runs[reduce(and_, (runs[name] == value for name, value in chosen.items()))]
-        if runs.empty and self._results.is_complete and self._seeds is None:
+        """Find a condition's runs, in an order of seeds that says nothing about their scores."""
+        runs, chosen, claim = self._results.runs, {**self._setting, **condition}, self._claim
+        is_chosen = np.ones(len(runs), bool) if self._seeds is None else runs["seed"] < self._seeds
+        for name, value in chosen.items() if len(runs) else ():
+            is_chosen &= runs[name] == value
+        runs = runs[is_chosen]
+        if runs.empty and self._results.is_complete:
             where = ", ".join(f"{name} {value}" for name, value in chosen.items())
             raise NotTestableError(f"there are no runs at {where}")
-        for name, least in self._claim.at_least.items():
+        for name, least in claim.at_least.items():
             if name in runs and (found := runs[name].min()) < least:
                 raise NotTestableError(
                     f"it needs {name} of {least:,g} or more, and this is {found:,g}"
                 )
-        self.is_short |= len(runs) < (self._seeds or 0) * self._runs_per_seed
+        runs = runs.assign(**{name: 0 for name in claim.pooled if name not in runs})
+        if claim.best_over:  # a model that lacks the axis stands at each of its values
+            runs = runs.drop_duplicates(["run_id", *claim.mean_over])
+        if self._seeds:
+            self.is_short |= len(runs) < self._seeds * (runs["seed"] == 0).sum()
+        self.run_ids.update(runs["run_id"])
+        self.failed.update(runs["run_id"][runs["status"] == "failed"])
+        # Rows without seeds are numbered as they stood, which may be by their scores.
+        order = None if self._header.has_seeds else lambda seeds: seeds.map(_scrambled)
+        return runs.sort_values("seed", key=order, kind="stable")
+
+    def _criterion(self, step: Any) -> Criterion | None:
+        """Find the validation metric that chooses, where the claim's own metric does not."""
+        chosen_by, search = self._claim.chosen_by, self._header.study.search
+        if chosen_by:
+            by = Criterion([chosen_by.metric], chosen_by.sign)
+        elif step != "chosen":
+            return None
+        elif search:
+            by = Criterion(search.metrics, search.sign)
+        else:
+            raise NotTestableError('step "chosen" needs a search, or a chosen_by in the claim')
+        for name in by.metrics:
+            if step == "chosen" and name not in self._results.curves:
+                raise NotTestableError(f'step "chosen" needs a curve of {name}, and there is none')
+        return by
+
+    def _read(self, runs: pd.DataFrame, metric: str, step: Any, by: Criterion | None) -> Floats:
+        """Give each run's value. Until the best step is chosen, the last stands in for it."""
+        values = self.scores.read(runs, metric, "last" if step == "best" else step, by)
+        if (runs["status"] == "ok").any() and np.isnan(values).all():
+            raise self.scores.absence(metric, step)
+        return values
+
+    def _note_unscored(self, runs: pd.DataFrame) -> None:
         ids, status = runs["run_id"].to_numpy(), runs["status"].to_numpy()
-        self.run_ids.update(ids)
         self.diverged.update(ids[status == "diverged"])
-        self.failed.update(ids[status == "failed"])
-        return runs
+        self.lacking.update(ids[(status == "ok") & runs[VALUE].isna().to_numpy()])
 
-    def _values(self, runs: pd.DataFrame, metric: str, step: Any) -> "pd.Series[float]":
-        is_ok = runs["status"] == "ok"
-        is_final = step is None and metric in runs
-        found = runs[metric] if is_final else runs["run_id"].map(self._by_run(runs, metric, step))
-        values = pd.to_numeric(found, errors="coerce").astype(float).where(is_ok)
-        if is_ok.any() and values.isna().all():
-            known = [*self._results.runs, *self._results.curves]
-            if metric not in known:
-                raise NotTestableError(f"there is no metric {metric}{suggest(metric, known)}")
-            where = "as a final metric" if step is None else f"at step {step}"
-            raise NotTestableError(f"these runs have no {metric} {where}")
-        self.lacking.update(runs["run_id"][is_ok & values.isna()])
-        if self._claim.diverged_as is not None:
-            is_unscored = values.isna() & (runs["status"] != "failed")
-            values = values.mask(is_unscored, self._claim.diverged_as)
-        by_seed = values.groupby(runs["seed"])
-        if (by_seed.size() > self._runs_per_seed).any():
-            raise NotTestableError("it matches several runs of one seed")
-        if self._results.header.source is not None:  # whose seed may lack a cell of `mean_over`
-            self.lacking.update(runs["run_id"][by_seed.transform("size") < self._runs_per_seed])
-        return by_seed.mean()[by_seed.count() == self._runs_per_seed]
-
-    def _by_run(self, runs: pd.DataFrame, metric: str, step: Any) -> "pd.Series[float]":
-        table = self._results.curves
-        if step is None or metric not in table or "step" not in table:
-            return pd.Series(dtype=float)
-        if step == "chosen":
-            return self._at_chosen_step(table[table["run_id"].isin(runs["run_id"])], metric)
-        if step not in ("best", "last"):
-            at_step: pd.DataFrame = table[table["step"] == step]
-            return at_step.drop_duplicates("run_id").set_index("run_id")[metric]
-        by_run = table[table["run_id"].isin(runs["run_id"])].groupby("run_id")[metric]
-        if step == "last":
-            return by_run.last()
-        return by_run.agg("max" if self._claim.better == "higher" else "min")
-
-    def _at_chosen_step(self, curves: pd.DataFrame, metric: str) -> "pd.Series[float]":
-        """Read each run where the search's own metric was best."""
-        search = self._results.header.study.search
-        if not search or not set(search.metrics) <= set(curves):
-            raise NotTestableError('step "chosen" needs a search whose metric has a curve')
-        scores = (search.sign * curves[search.metrics].mean(axis=1, skipna=False)).dropna()
-        best_first = curves.loc[scores.sort_values(ascending=False, kind="stable").index]
-        return best_first.drop_duplicates("run_id").set_index("run_id")[metric]
-
-    def _items(self, runs: pd.DataFrame, metric: str) -> "pd.Series[float]":
-        items = self._results.items
-        if (runs["status"] == "ok").any() and metric not in items:
-            raise NotTestableError(f"there is no result {metric} per test item")
-        rows = items[items["run_id"].isin(runs["run_id"])]
-        index = pd.MultiIndex.from_arrays([rows["seed"], rows.groupby("run_id").cumcount()])
-        values = rows.reindex(columns=[metric])[metric].astype(float)
-        return values.set_axis(index.set_names(["seed", "item"]))
+    def _with_whole_seeds(self, read: pd.DataFrame) -> pd.DataFrame:
+        """Apply `diverged_as`, and keep the seeds that then have a value at all of `mean_over`."""
+        claim = self._claim
+        if claim.diverged_as is not None:
+            is_unscored = read[VALUE].isna() & (read["status"] != "failed")
+            read = read.assign(**{VALUE: read[VALUE].mask(is_unscored, claim.diverged_as)})
+        if not claim.mean_over:
+            return read[read[VALUE].notna()]
+        runs_per_seed = math.prod(len(self.planned_values(name)) for name in claim.mean_over)
+        by_seed = read.groupby("seed")[VALUE]
+        if self._header.source:  # whose seed may have no row for one of the values
+            self.lacking.update(read["run_id"][by_seed.transform("size") < runs_per_seed])
+        return read[by_seed.transform("count") == runs_per_seed]
 
     def _planned(self, name: str, values: Any) -> list[Any]:
         if name in NOT_PARAMETERS:
@@ -180,3 +243,17 @@ class Samples:
         if absent:
             self.unplanned[text] = None
         return [value for value in listed(values) if value in planned]
+
+
+def _scrambled(seed: Any) -> int:
+    return zlib.crc32(str(seed).encode())
+
+
+def _check_items_back(metric: str, runs: pd.DataFrame, items: ItemScores) -> None:
+    """Refuse items on another scale than their metric, whose luck would be misjudged."""
+    reported, of_items = runs[VALUE].mean(), items.means_of(runs["run_id"]).mean()
+    if abs(reported - of_items) > TOLERATED_MISMATCH * max(abs(of_items), items.spread):
+        raise NotTestableError(
+            f"the runs report {metric} as {reported:.3g}, and their items average {of_items:.3g}: "
+            "log both on one scale, or set over_items = false"
+        )

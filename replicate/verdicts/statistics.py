@@ -1,21 +1,22 @@
 """Estimates from one value per seed, and their tests. Each test is one-sided."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special  # scipy.stats would take a second to import
+from scipy import special  # scipy.stats and scipy.optimize would take a second to import
 
 ALPHA = 0.025  # per side, so that a test agrees with a 95% interval
 POWER = 0.8
 MCNEMAR_LEVEL = 0.01
 ROUNDING = 1e-10  # relative to the values compared
+BADLY_SKEWED = 1.5  # which normal scores pass in under 1% of samples
+BISECTIONS = 40
 
 Floats = NDArray[np.float64]
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -28,22 +29,26 @@ class Mean:
     df: float = 0
     error_from_items: float = 0  # the part that more seeds would not shrink
 
+    @property
+    def is_dominated_by_items(self) -> bool:
+        return self.error_from_items**2 > self.error**2 / 2
+
 
 @dataclass(frozen=True)
 class Finding:
     """An estimate, and the evidence that the truth lies between two bounds or outside them."""
 
     mean: Mean
-    bounds: tuple[float, float]
-    interval: tuple[float, float] | None = None
+    bounds: Interval
     p_for: float = 1.0
     p_against: float = 1.0
+    # Takes the error rate on each side. The interval excludes a bound when a p is below that rate.
+    interval: Callable[[float], Interval | None] = lambda _alpha: None
     remark: str = ""
 
-    @property
-    def slack(self) -> float:
-        """How far inside the bounds the interval lies."""
-        low, high = self.interval or (self.mean.value, self.mean.value)
+    def slack(self, alpha: float) -> float:
+        """Measure how far inside the bounds the interval lies."""
+        low, high = self.interval(alpha) or (self.mean.value, self.mean.value)
         return min(low - self.bounds[0], self.bounds[1] - high)
 
     @property
@@ -60,21 +65,6 @@ def mean_of(values: ArrayLike) -> Mean:
     return Mean(float(sample.mean()), n, float(sample.std(ddof=1) / math.sqrt(n)), n - 1)
 
 
-def mean_over_items(table: Floats) -> Mean:
-    """Average seeds × items, where both were drawn at random: a two-way analysis of variance."""
-    by_seed, by_item = mean_of(table.mean(axis=1)), mean_of(table.mean(axis=0))
-    if min(table.shape) < 2:
-        return by_seed
-    residuals = table - table.mean(axis=1, keepdims=True) - table.mean(axis=0) + table.mean()
-    noise = (residuals**2).sum() / (by_seed.df * by_item.df) / table.size  # which both errors hold
-    from_items = max(by_item.error**2 - noise, 0)
-    if not from_items:
-        return by_seed
-    variance = by_seed.error**2 + from_items
-    df = variance**2 / (by_seed.error**4 / by_seed.df + by_item.error**4 / by_item.df)
-    return Mean(by_seed.value, by_seed.n, math.sqrt(variance), df, math.sqrt(from_items))
-
-
 def sum_of_independent(means: Sequence[Mean]) -> Mean:
     """Add means from different runs, with Welch's degrees of freedom."""
     value, n = sum(mean.value for mean in means), min(mean.n for mean in means)
@@ -85,23 +75,60 @@ def sum_of_independent(means: Sequence[Mean]) -> Mean:
     return Mean(value, n, error, df)
 
 
-def within(mean: Mean, bounds: tuple[float, float], alpha: float, scale: float = 0) -> Finding:
+def within(mean: Mean, bounds: Interval, scale: float = 0) -> Finding:
     """Test whether a mean lies between the bounds. `scale` is the size of the values compared."""
     lower, upper = bounds
     if mean.n < 2:
-        return Finding(mean, bounds, remark="a test needs two seeds")
+        return Finding(mean, bounds)
     inside, rounding = min(mean.value - lower, upper - mean.value), ROUNDING * scale
     if mean.error > rounding:
-        margin = float(special.stdtrit(mean.df, 1 - alpha)) * mean.error
+
+        def t_interval(alpha: float) -> Interval:
+            margin = float(special.stdtrit(mean.df, 1 - alpha)) * mean.error
+            return mean.value - margin, mean.value + margin
+
         p_for, p_against = special.stdtr(mean.df, [-inside / mean.error, inside / mean.error])
-        return Finding(mean, bounds, (mean.value - margin, mean.value + margin), p_for, p_against)
+        return Finding(mean, bounds, p_for, p_against, t_interval)
     if abs(inside) <= rounding:
         return Finding(mean, bounds, remark="at the bound in every seed")
+
     # Without a spread there is no t-test, but the sign test applies.
     p = 0.5**mean.n
-    interval = (mean.value, mean.value) if p < alpha else None
-    sides = (p, 1.0) if inside > 0 else (1.0, p)
-    return Finding(mean, bounds, interval, *sides, "the same in every seed, so a sign test")
+    p_for, p_against = (p, 1.0) if inside > 0 else (1.0, p)
+
+    def point(alpha: float) -> Interval | None:
+        return (mean.value, mean.value) if p < alpha else None
+
+    return Finding(mean, bounds, p_for, p_against, point, "the same in every seed, so a sign test")
+
+
+def mostly(hits: float, n: int, possible_hits: ArrayLike | None = None) -> Finding:
+    """Test whether a share is above a half, with the interval of Clopper and Pearson.
+
+    `possible_hits` are equally likely counts on other test items, over which the test is averaged.
+    """
+    share, bounds = (
+        Mean(hits / n if n else math.nan, n, 0.5 / math.sqrt(n or 1), n),
+        (0.5, math.inf),
+    )
+    if n < 2:
+        return Finding(share, bounds)
+    counts = np.asarray([hits] if possible_hits is None else possible_hits, float)
+
+    def chance_of_as_many(successes: Floats, rate: Floats) -> Floats:
+        tails = special.betainc(np.maximum(successes, ROUNDING), n - successes + 1, rate)
+        chance: Floats = np.where(successes > 0, tails, 1).mean()
+        return chance
+
+    def interval(alpha: float) -> Interval:
+        low = solve(lambda rate: chance_of_as_many(counts, rate) - alpha, 0, 1)
+        high = 1 - solve(lambda rate: chance_of_as_many(n - counts, rate) - alpha, 0, 1)
+        return round(float(low), 10), round(float(high), 10)
+
+    p_for, p_against = (
+        float(chance_of_as_many(one, np.array(0.5))) for one in (counts, n - counts)
+    )
+    return Finding(share, bounds, p_for, p_against, interval)
 
 
 def mcnemar_favours(a: ArrayLike, b: ArrayLike) -> bool:
@@ -111,16 +138,15 @@ def mcnemar_favours(a: ArrayLike, b: ArrayLike) -> bool:
     return only_a > only_b and 2 * special.bdtr(only_b, only_a + only_b, 0.5) < MCNEMAR_LEVEL
 
 
-def mostly(outcomes: Sequence[bool], alpha: float) -> Finding:
-    """Test whether more than half of all seeds would say yes."""
-    hits, n, bounds = sum(outcomes), len(outcomes), (0.5, math.inf)
-    if not n:
-        return Finding(Mean(math.nan, 0), bounds, remark="a test needs two seeds")
-    # Clopper and Pearson's interval.
-    low = special.betaincinv(hits, n - hits + 1, alpha) if hits else 0.0
-    high = special.betaincinv(hits + 1, n - hits, 1 - alpha) if hits < n else 1.0
-    p_for, p_against = special.bdtr([n - hits, hits], n, 0.5)
-    return Finding(Mean(hits / n, n, 0.5 / math.sqrt(n), n), bounds, (low, high), p_for, p_against)
+def simes(p_values: Sequence[float], alpha: float) -> tuple[float, float]:
+    """Test whether any of several effects is real, by the method of Simes (1986).
+
+    Return its p, and the level that the smallest p had to pass: alpha times the share of the
+    effects that pass together.
+    """
+    shares = np.arange(1, len(p_values) + 1) / len(p_values)
+    adjusted = np.sort(p_values) / shares
+    return float(adjusted.min()), alpha * float(shares[adjusted < alpha].max(initial=shares[0]))
 
 
 def holm(p_values: Sequence[float]) -> Floats:
@@ -130,47 +156,36 @@ def holm(p_values: Sequence[float]) -> Floats:
     return adjusted
 
 
-@cache
-def level_per_look(looks: tuple[int, ...]) -> float:
-    """Find the level at which looks at these numbers of seeds err at most ALPHA of the time.
+def is_badly_skewed(values: ArrayLike) -> bool:
+    sample = np.asarray(values, float)
+    if len(sample) < 5 or sample.std() <= ROUNDING * np.abs(sample).max():
+        return False
+    return bool(abs((((sample - sample.mean()) / sample.std()) ** 3).mean()) > BADLY_SKEWED)
 
-    A false verdict comes at the first look, or at a later one whose predecessor gave none. Owen's
-    T function gives the chance of the latter for two correlated normal statistics.
+
+def power_to_settle(findings: Sequence[Finding], more_seeds: Floats, alphas: Floats) -> Floats:
+    """Estimate the chance of a verdict after adding each number of seeds, at its own level.
+
+    It takes each estimate for the truth.
     """
-    if len(looks) == 1:
-        return ALPHA
-    from scipy import optimize
-
-    correlations = np.sqrt([earlier / later for earlier, later in pairwise(looks)])
-    slopes = np.sqrt((1 - correlations) / (1 + correlations))
-
-    def excess(z: float) -> float:
-        return float(special.ndtr(-z) + 2 * special.owens_t(z, slopes).sum() - ALPHA)
-
-    return float(special.ndtr(-optimize.brentq(excess, 1, 6)))
-
-
-def seeds_to_settle(findings: Sequence[Finding], alpha: float, most: int) -> int | None:
-    """Count the seeds that give POWER to settle a claim, if each estimate is the truth."""
-    counts = np.arange(max(finding.mean.n for finding in findings) + 1, most + 1)
-    supported, contradicted = np.ones(len(counts)), np.zeros(len(counts))
+    supported, against = np.ones(len(more_seeds)), []
     for finding in findings:
         mean, (lower, upper) = finding.mean, finding.bounds
+        counts = mean.n + more_seeds
         shrinking = (mean.error**2 - mean.error_from_items**2) * mean.n / counts
         errors = np.maximum(np.sqrt(shrinking + mean.error_from_items**2), np.finfo(float).tiny)
         df = mean.df * (counts - 1) / (mean.n - 1)
         distances = [gap for gap in (mean.value - lower, upper - mean.value) if math.isfinite(gap)]
-        misses = sum(1 - _power(gap, errors, df, alpha) for gap in distances)
+        misses = sum(1 - _power(gap, errors, df, alphas) for gap in distances)
         supported *= np.maximum(1 - misses, 0)
-        against = _power(-min(distances), errors, df, alpha / len(findings))
-        contradicted = np.maximum(contradicted, against)
-    enough = counts[np.maximum(supported, contradicted) >= POWER]
-    return int(enough[0]) if len(enough) else None
+        against.append(_power(-min(distances), errors, df, alphas / len(findings)))
+    power: Floats = np.max([supported, *against], axis=0)
+    return power
 
 
-def _power(distance: float, errors: Floats, df: Floats, alpha: float) -> Floats:
+def _power(distance: float, errors: Floats, df: Floats, alphas: Floats) -> Floats:
     """Approximate a t-test's power, to within about .01."""
-    critical = special.stdtrit(df, 1 - alpha)
+    critical = special.stdtrit(df, 1 - alphas)
     shift = np.clip(distance, -50 * errors, 50 * errors) / errors
     power: Floats = special.ndtr(
         (shift - critical * (1 - 1 / (4 * df))) / np.sqrt(1 + critical**2 / (2 * df))
@@ -181,3 +196,13 @@ def _power(distance: float, errors: Floats, df: Floats, alpha: float) -> Floats:
 def unseen_share(n: int) -> float:
     """Find the share of runs in which an event could happen, and n seeds miss it 5% of the time."""
     return float(1 - 0.05 ** (1 / n))
+
+
+def solve(rising: Callable[[Floats], Floats], low: ArrayLike, high: ArrayLike) -> Floats:
+    """Find where a rising function is zero, by bisection, for each element at once."""
+    below, above = np.asarray(low, float), np.asarray(high, float)
+    for _ in range(BISECTIONS):
+        middle = (below + above) / 2
+        is_past = rising(middle) > 0
+        below, above = np.where(is_past, below, middle), np.where(is_past, middle, above)
+    return np.asarray((below + above) / 2)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 
@@ -40,6 +41,9 @@ class NmfModel(Model[NmfParameters, Corpus]):
         "n_clean", "n_stimuli", "n_test", "n_keywords",
         "item", "keyword", "answer", "correct", "correct_after_clean",
     )  # fmt: skip
+    item_columns = MappingProxyType(
+        {"accuracy": "correct", "accuracy_after_clean": "correct_after_clean"}
+    )
     departures = (
         "The paper's recordings are not public, so the corpus is another.",
         "The paper gives no update rule, rank, keyword weight, prior or forgetting. Ours are a "

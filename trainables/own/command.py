@@ -14,6 +14,7 @@ from trainables.contract import RESERVED, Run
 from trainables.own.curve import Curve
 from trainables.own.program import CommandError, output_lines
 from trainables.own.signature import Argument, Signature
+from trainables.own.step_log import ITEMS_PREFIX
 from trainables.values import Scalar, Value, flattened
 
 # {name}, or {name:--flag} for a switch. Doubled braces stand for themselves.
@@ -54,7 +55,7 @@ class Command:
         with closing(output_lines(words, on_gpu)) as lines:
             for line in lines:
                 reader.read(ESCAPE_SEQUENCE.sub("", line))
-        if not curve.final:
+        if curve.is_empty:
             raise CommandError(
                 "The command printed no metric. Have it print a line such as "
                 '{"loss": 0.3}, or give the study [metrics] patterns that match its output.'
@@ -120,6 +121,9 @@ class _OutputReader:
         self._matches: Counter[str] = Counter()
 
     def read(self, line: str) -> None:
+        if line.startswith(ITEMS_PREFIX):
+            self._curve.add_items(json.loads(line.removeprefix(ITEMS_PREFIX)))
+            return
         if self._step_pattern and (match := self._step_pattern.search(line)):
             self._step = _as_number(match[1])
         found = [

@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from trainables.contract import Context, Result, Run, as_columns, check_metric_names
+from trainables.own.items import Items
 from trainables.values import flattened
 
 
@@ -15,11 +16,12 @@ class Diverged(BaseException):
 
 
 class Curve:
-    """One run's steps, and the last value of each of its metrics."""
+    """One run's steps and test items, and the last value of each of its metrics."""
 
     def __init__(self, model: str, run: Run[Any], context: Context) -> None:
         self._model, self._run, self._context = model, run, context
         self._rows: dict[float, dict[str, float]] = {}
+        self._items = Items()
         self.final: dict[str, Any] = {}
         self.last_step: float | None = None
         self.divergence: str | None = None
@@ -48,12 +50,25 @@ class Curve:
         self.final |= self._checked(given)
         self.final.pop("step", None)
 
+    def add_items(self, columns: Mapping[str, list[Any]]) -> None:
+        check_metric_names(self._model, columns, self._run.parameters)
+        self._items.add(columns)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.final or self._items.means())
+
     def result(self) -> Result:
         rows = [self._rows[step] for step in sorted(self._rows)]
         curve = as_columns(rows) if self._run.wants_curve else None
+        means = self._items.means()
+        for name, mean in means.items():
+            if not math.isfinite(mean):
+                self.divergence = self.divergence or f"{name} is not finite for a test item"
         if self.divergence:
             return Result("diverged", curve=curve, error=self.divergence)
-        return Result("ok", self.final, curve)
+        unreported = {name: mean for name, mean in means.items() if name not in self.final}
+        return Result("ok", self.final | unreported, curve, self._items.table())
 
     def _checked(self, given: Any) -> dict[str, Any]:
         if not isinstance(given, Mapping) or not given:

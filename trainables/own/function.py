@@ -101,15 +101,15 @@ class FunctionModel(Model[Values, Path | None]):
     def _call(
         self, function: Callable[..., Any], run: Run[Values], data: Path | None, curve: Curve
     ) -> None:
-        step_log.receivers[os.getpid()] = curve.add_step
+        step_log.receivers[os.getpid()] = curve
         arguments = self._arguments(function, run.parameters) | ({"data": data} if data else {})
         returned = function(seed=run.seed, **arguments)
         if inspect.isgenerator(returned):
             for given in _steps(returned):
                 curve.add_step(given, must_advance=True)
-            if not curve.final:
+            if curve.is_empty:
                 raise ValueError(f"{self.name} yielded nothing")
-        elif returned is not None or not curve.final:
+        elif returned is not None or curve.is_empty:
             curve.add_final(returned)
 
     def _arguments(self, function: Callable[..., Any], values: Values) -> Values:

@@ -7,6 +7,7 @@ import pandas as pd
 from replicate.planning.header import Header
 from replicate.planning.plan import Plan
 from replicate.storage.ledger import Ledger
+from replicate.storage.looks import read_looks
 from replicate.tables import build_tables
 from replicate.verdicts.judge import judge
 from replicate.verdicts.results import TABLES, Results
@@ -16,7 +17,8 @@ def seeds_wanted(ledger: Ledger, plan: Plan) -> Iterator[tuple[int, int]]:
     """Yield the position of each open claim's conditions, with the seeds of its next look."""
     built = build_tables(ledger, plan, search=None)
     tables = {name: built[name].to_pandas() if name in built else pd.DataFrame() for name in TABLES}
-    results = Results("", Header.of_plan(plan, is_complete=True), **tables, missing=0, label="")
+    header, looks = Header.of_plan(plan, is_complete=True), read_looks(ledger.store)
+    results = Results("", header, **tables, missing=0, looks=looks, label="")
     positions = {id(condition): position for position, condition in enumerate(plan.conditions)}
     position_of_run = {run.id: positions[id(condition)] for run, condition in plan.entries}
     for verdict in judge(results.for_analysis()):

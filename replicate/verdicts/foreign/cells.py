@@ -1,0 +1,52 @@
+"""Reads the numbers and the text in a table's cells, and names a cell that it cannot read."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trainables.errors import InputError
+
+NO_VALUE = ("", "na", "n/a", "#n/a", "null", "none", "-")
+
+
+def as_numbers(column: "pd.Series[Any]") -> "pd.Series[float]":
+    """Convert a column, in which a comma or a point may be the decimal mark, but not both."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    text = as_text(column).str.lower().str.replace("\N{MINUS SIGN}", "-")
+    text = text.replace({"true": "1", "false": "0"}).mask(text.isin(NO_VALUE), "nan")
+    has_comma = text.str.contains(",", regex=False)
+    if has_comma.any():
+        if text.str.contains(".", regex=False).any():
+            raise bad_cell(column, has_comma, "beside decimal points, so its comma is ambiguous")
+        is_grouped = text[has_comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")
+        if is_grouped.all() and (pd.to_numeric(text[~has_comma], errors="coerce") >= 100).any():
+            raise bad_cell(column, has_comma, "whose comma may be a thousands separator")
+        text = text.str.replace(",", ".")
+    try:
+        return text.astype(float)
+    except ValueError:
+        is_bad = np.isnan(pd.to_numeric(text, errors="coerce")) & (text != "nan")
+        raise bad_cell(column, is_bad, "which is not a plain number") from None
+
+
+def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
+    return column.astype(str).fillna("").str.strip().str.normalize("NFC")
+
+
+def bad_cell(column: "pd.Series[Any]", is_bad: Any, reason: str) -> InputError:
+    first = column[is_bad].iloc[:1]
+    place = f"{column.index.name or 'row'} {first.index[0]}"
+    return InputError(f"{place}: {column.name} is {first.iloc[0]!r}, {reason}.")
+
+
+def is_filled(column: "pd.Series[Any]") -> "pd.Series[bool]":
+    if pd.api.types.is_numeric_dtype(column):
+        return column.notna()
+    return ~as_text(column).str.lower().isin([*NO_VALUE, "nan"])
+
+
+def loosely_as_numbers(column: "pd.Series[Any]") -> "pd.Series[float]":
+    """Convert a column that no claim names, with NaN for whatever is no number."""
+    return pd.to_numeric(as_text(column).str.replace(",", "."), errors="coerce").astype(float)

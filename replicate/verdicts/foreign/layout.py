@@ -1,0 +1,98 @@
+"""The columns that claims speak of, and finding them under the names that tools give them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from replicate.planning.claims import NOT_PARAMETERS, Claim, listed
+from replicate.verdicts.foreign import column_names, status
+from trainables.errors import InputError
+
+OUR_COLUMNS = ("run_id", "seed", "status", "step")
+
+
+@dataclass
+class Layout:
+    """What the claims and the options say of a table's columns."""
+
+    parameters: dict[str, list[Any]]  # each with the values that the claims name
+    metrics: list[str]
+    seed: str | None = None
+    step: str | None = None
+    ignored: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, claims: Sequence[Claim], by: Sequence[str], **columns: Any) -> "Layout":
+        parameters: dict[str, list[Any]] = {name: [] for name in by}
+        for claim in claims:
+            for selector in claim.selectors.values():
+                for name, values in selector.items():
+                    parameters.setdefault(name, []).extend(listed(values))
+            for name in claim.pooled:
+                parameters.setdefault(name, [])
+            if claim.over:
+                parameters.setdefault(claim.over, []).append(claim.at)
+        metrics = [name for claim in claims for name in claim.needed_metrics]
+        parameters = {key: one for key, one in parameters.items() if key not in NOT_PARAMETERS}
+        layout = cls(parameters, list(dict.fromkeys(metrics)), **columns)
+        if taken := {*parameters, *metrics} & {*OUR_COLUMNS, layout.seed, layout.step}:
+            raise InputError(
+                f"a claim cannot select by {min(taken)}, or measure it. Rename the column."
+            )
+        if layout.seed and column_names.counts_steps(layout.seed):
+            raise InputError(
+                f"{layout.seed} counts steps, and the steps of one run are no seeds. Use --step "
+                f"{layout.seed}. With one run per method there is no verdict."
+            )
+        return layout
+
+    @property
+    def expected(self) -> list[str]:
+        """The names that a header may hold. With one column per method, those are values."""
+        values = [str(value) for values in self.parameters.values() for value in values]
+        return [self.seed or "seed", self.step or "step", *self.parameters, *self.metrics, *values]
+
+
+def with_our_names(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """Spell the columns as the claims do, call two `seed` and `step`, and drop those ignored."""
+    columns = [str(name).strip() for name in table.columns]
+    found = {
+        name: _find(name, columns)
+        for name in (*status.COLUMNS, *layout.parameters, *layout.metrics)
+    }
+    for ours, given in (("seed", layout.seed), ("step", layout.step)):
+        found[ours] = _find(given or ours, columns)
+        if given and found[ours] is None:
+            raise InputError(f"the table has no column {given}. It has: {list_columns(table)}.")
+    if found["step"] is None and not any(map(column_names.dates_a_run, columns)):
+        steps = (_find(name, columns) for name in column_names.STEPS_BY_PRIORITY)
+        found["step"] = next((one for one in steps if one not in (None, *found.values())), None)
+
+    renamed = [f"{name} (unused)" if name in ("seed", "step") else name for name in columns]
+    for ours, position in found.items():
+        if position is not None:
+            renamed[position] = ours
+    ignored = {_find(name, columns) for name in layout.ignored} - set(found.values())
+    table = table.set_axis(renamed, axis=1).iloc[:, [n not in ignored for n in range(len(columns))]]
+    return table.loc[:, ~table.columns.duplicated()]
+
+
+def _find(name: str, columns: Sequence[str]) -> int | None:
+    """Match a name exactly, or else in any letter case, or else behind a tool's prefix."""
+    spellings = (str, name), (str.lower, name.lower()), (column_names.without_prefix, name.lower())
+    for spell, wanted in spellings:
+        matches = [n for n, column in enumerate(columns) if spell(column) == wanted]
+        if matches[1:]:
+            both = " and ".join(columns[position] for position in matches)
+            raise InputError(f"the table has the column {name} twice, as {both}.")
+        if matches:
+            return matches[0]
+    return None
+
+
+def list_columns(table: pd.DataFrame, most: int = 40) -> str:
+    names = [re.sub(r" \(unused\)$", "", str(name)) for name in table.columns]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
