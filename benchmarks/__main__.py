@@ -18,6 +18,7 @@ NAMES = (
     "workers",
     "peers",
     "search",
+    "error_rates",
 )
 
 if __name__ == "__main__":

@@ -4,21 +4,19 @@ A choice never sees the value that then tests it. Nor do two seeds choose for ea
 would if each were left out in turn: their errors would be dependent, and the interval too narrow.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from replicate.planning.claims import Claim, Selector
 from replicate.verdicts.items import ItemScores
-from replicate.verdicts.scores import Criterion, Scores
+from replicate.verdicts.scores import Criterion, Rows, Scores
 from replicate.verdicts.statistics import Floats
 
 SEEDS_THAT_ONLY_CHOOSE = 3
-VALUE = " value"  # the column in which runs carry their value; no parameter has such a name
 
 
 class _Options(NamedTuple):
@@ -41,49 +39,51 @@ class Chooser:
     by: Criterion
     halves: tuple[ItemScores, ItemScores] | None  # the test items that choose, and those read
 
-    def read(self, runs: pd.DataFrame) -> tuple[pd.DataFrame, Selector]:
-        """Return the run and value that is chosen for each seed, and the last seed's choice.
+    def read(self, rows: Rows) -> tuple[Rows, Floats, Selector]:
+        """Return the run and the value that is chosen for each seed, and the last seed's choice.
 
         The runs are in the order of their seeds. Each value of `mean_over` chooses for itself.
         """
-        read, last_choice = [], {}
-        for _, cell in _groups(runs, self.claim.mean_over):
-            options = self._options(cell.reset_index(drop=True))
+        chosen, values, last_choice = [], [], {}
+        for cell in self.scores.split(rows, self.claim.mean_over).values():
+            options = self._options(cell)
             best = choose_by_earlier_seeds(options.merits, ~np.isnan(options.rows))
             tested = SEEDS_THAT_ONLY_CHOOSE + np.arange(len(best)), best
-            chosen = cell.iloc[options.rows[tested].astype(int)]
-            read.append(chosen.assign(**{VALUE: options.values[tested]}))
+            chosen.append(options.rows[tested].astype(np.intp))
+            values.append(options.values[tested])
             if len(best) and not self.claim.mean_over:
                 last_choice = options.names[best[-1]]
-        return pd.concat(read), last_choice
+        return np.concatenate(chosen), np.concatenate(values), last_choice
 
-    def _options(self, runs: pd.DataFrame) -> _Options:
-        seeds, names, blocks = pd.Index(runs["seed"].unique()), [], []
-        for point, own in _groups(runs, self.claim.best_over):
+    def _options(self, rows: Rows) -> _Options:
+        scores, axes, names, blocks = self.scores, self.claim.best_over, [], []
+        positions = {seed: n for n, seed in enumerate(dict.fromkeys(scores.seeds[rows]))}
+        for point, own in scores.split(rows, axes).items():
             steps, values, merits = self._rate(own)
-            names += [point if step is None else point | {"step": step} for step in steps]
-            rows = np.broadcast_to(own.index.to_numpy()[:, None], values.shape)
-            block = np.full((3, len(seeds), len(steps)), np.nan)
-            block[:, seeds.get_indexer(pd.Index(own["seed"]))] = rows, values, merits
+            name = dict(zip(axes, point, strict=True))
+            names += [name if step is None else name | {"step": step} for step in steps]
+            block = np.full((3, len(positions), len(steps)), np.nan)
+            tables = np.broadcast_to(own[:, None], values.shape), values, merits
+            block[:, [positions[seed] for seed in scores.seeds[own]]] = tables
             blocks.append(block)
         return _Options(names, *np.concatenate(blocks, axis=2))
 
-    def _rate(self, runs: pd.DataFrame) -> tuple[Sequence[float | None], Floats, Floats]:
+    def _rate(self, rows: Rows) -> tuple[Sequence[float | None], Floats, Floats]:
         """Give the steps on offer, and for runs × steps the values and the merits."""
         scores, by, steps = self.scores, self.by, [None]
         if self.step == "best":
-            offered = scores.steps(runs, self.metric)
-            steps, values = offered.tolist(), scores.read_curves(runs, self.metric, offered)
+            offered = scores.steps(rows, self.metric)
+            steps, values = offered.tolist(), scores.read_curves(rows, self.metric, offered)
             choosing = [
-                values if name == self.metric else scores.read_curves(runs, name, offered)
+                values if name == self.metric else scores.read_curves(rows, name, offered)
                 for name in by.metrics
             ]
         elif self.halves:
-            choosing = [self.halves[0].means_of(runs["run_id"])[:, None]]
-            values = self.halves[1].means_of(runs["run_id"])[:, None]
+            choosing = [self.halves[0].means_of(scores.run_ids[rows])[:, None]]
+            values = self.halves[1].means_of(scores.run_ids[rows])[:, None]
         else:
-            choosing = [scores.read(runs, name, self.step, by)[:, None] for name in by.metrics]
-            values = runs[VALUE].to_numpy()[:, None]
+            choosing = [scores.read(rows, name, self.step, by)[:, None] for name in by.metrics]
+            values = scores.read(rows, self.metric, self.step, by)[:, None]
         merits = np.mean(choosing, axis=0)
         if self.claim.diverged_as is not None and list(by.metrics) == [self.metric]:
             merits = np.nan_to_num(merits, nan=self.claim.diverged_as)
@@ -106,11 +106,3 @@ def choose_by_earlier_seeds(merits: Floats, has_run: NDArray[np.bool_]) -> NDArr
         best = np.where(is_open, merit, -np.inf).max(axis=1, keepdims=True, initial=-np.inf)
         is_open = is_open & (merit == best)
     return np.asarray(is_open.argmax(axis=1)[SEEDS_THAT_ONLY_CHOOSE - 1 :])
-
-
-def _groups(runs: pd.DataFrame, axes: list[str]) -> Iterator[tuple[Selector, pd.DataFrame]]:
-    if not axes:
-        yield {}, runs
-        return
-    for values, group in runs.groupby(axes, sort=False):
-        yield dict(zip(axes, values, strict=True)), group

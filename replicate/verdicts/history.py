@@ -56,9 +56,13 @@ class History:
     """All known looks, in the order in which they were taken."""
 
     def __init__(self, looks: Sequence[Look]) -> None:
-        self._by_question = defaultdict(list)
-        for look in looks:
-            self._by_question[look.question].append((look, frozenset(look.values.split())))
+        self._looks = [(look, frozenset(look.values.split())) for look in looks]
+        # Their positions, by each value that they saw, and by the first of those alone.
+        self._by_value, self._by_first = defaultdict(list), defaultdict(list)
+        for position, (_, hashes) in enumerate(self._looks):
+            self._by_first[min(hashes, default="")].append(position)
+            for one in hashes:
+                self._by_value[one].append(position)
 
     def of(self, claim: Claim, samples: Samples, declared: tuple[int, ...]) -> ClaimHistory:
         """Find the looks that saw a part of these samples' values, or all of them and more."""
@@ -73,7 +77,11 @@ class History:
 
         earlier: list[Look] = []
         same: list[Look] = []
-        for look, theirs in self._by_question[question]:
+        related = {position for one in hashes for position in self._by_first.get(one, ())}
+        related.update(self._by_value.get(min(hashes, default=""), ()))
+        for look, theirs in (self._looks[position] for position in sorted(related)):
+            if look.question != question:
+                continue
             if (look.values, look.declared) == (values, declared):
                 same.append(look)
             elif not same and (theirs <= hashes or hashes <= theirs):

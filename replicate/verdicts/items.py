@@ -30,7 +30,8 @@ class ItemScores:
     def __init__(self, rows: pd.DataFrame) -> None:
         """`rows` has a `run_id`, the item's `id` as a category, and a `score`."""
         self._rows = rows
-        run_positions, self._run_ids = pd.factorize(rows["run_id"])
+        run_positions, run_ids = pd.factorize(rows["run_id"])
+        self._runs = {run_id: position for position, run_id in enumerate(run_ids)}
         scores = rows["score"].to_numpy()
         counts = np.bincount(run_positions)
         means = np.bincount(run_positions, scores) / counts
@@ -74,7 +75,7 @@ class ItemScores:
         return ItemSample(weights @ self._influence, used, self._is_right_or_wrong)
 
     def _positions(self, run_ids: ArrayLike) -> NDArray[np.intp]:
-        return self._run_ids.get_indexer(pd.Index(np.asarray(run_ids)))
+        return np.array([self._runs.get(run_id, -1) for run_id in np.asarray(run_ids)], np.intp)
 
 
 def read_items(items: pd.DataFrame, column: str) -> ItemScores | None:

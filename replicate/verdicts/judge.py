@@ -315,10 +315,9 @@ def _guess_seeds(
         return
     bound = min(verdict.bounds, key=lambda bound: abs(bound - (verdict.estimate or 0)))
     distance = max(abs(verdict.low - bound), abs(verdict.high - bound))
-    verdict.notes.append(
-        f"the effect is within {distance:.2g} of {bound:g}, and its estimate is too near that for "
-        "a guess of the seeds needed"
-    )
+    note = f"the effect is within {distance:.2g} of {bound:g}, with no guess of the seeds needed"
+    has_items = any(part.items == "counted" for part in parts)
+    verdict.notes.append(f"{note}, and it may need more test items too" if has_items else note)
 
 
 def _add_holm(verdicts: Sequence[Verdict]) -> None:

@@ -225,9 +225,9 @@ def _peaks(case: Case) -> Iterator[Part]:
 def _mcnemar(case: Case) -> Iterator[Part]:
     def answers(sample: Sample) -> "dict[int, pd.Series[float]]":
         items = case.samples.scores.items(sample.metric)
-        if not (items and items.covers(sample.run_ids)):
+        if not (items and items.covers(list(sample.run_ids.values()))):
             raise NotTestableError(f"these runs have no {sample.metric} per test item")
-        return {seed: items.of_run(run_id) for seed, run_id in sample.run_ids.items()}  # type: ignore[misc]
+        return {seed: items.of_run(run_id) for seed, run_id in sample.run_ids.items()}
 
     for a, b in case.sides():
         samples = case.take(a), case.take(b)

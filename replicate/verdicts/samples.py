@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from replicate.planning.claims import NOT_PARAMETERS, Claim, Selector, listed
-from replicate.verdicts.choosing import VALUE, Chooser
+from replicate.verdicts.choosing import Chooser
 from replicate.verdicts.items import ItemSample, ItemScores
 from replicate.verdicts.results import as_label
-from replicate.verdicts.scores import Criterion, NotTestableError, Scores
+from replicate.verdicts.scores import Criterion, NotTestableError, Rows, Scores
 from replicate.verdicts.statistics import Floats
 from trainables.errors import suggest
 
@@ -31,7 +31,7 @@ class Sample:
     step: float | str | None
     values: "pd.Series[float]"  # by seed
     seeds: frozenset[Any]  # those that have a run, with a value or without
-    run_ids: "pd.Series[str]"  # by seed: the runs behind the values
+    run_ids: Mapping[Any, str]  # by seed: a run behind its value
     by_value: "pd.Series[float] | None" = None  # the mean at each value of `mean_over`
     items: ItemSample | None = None  # with a row for each of `values`
     holds_items_fixed: bool = False  # the metric has items, but these values do not
@@ -106,9 +106,9 @@ class Samples:
 
     def unnamed_differences(self) -> list[str]:
         """Name the parameters that vary among the runs taken, though the claim names none."""
-        runs = self._results.runs[self._results.runs["run_id"].isin(self.run_ids)]
-        others = [name for name in self._results.varying if name not in self._claim.named]
-        return [name for name in others if runs[name].nunique() > 1]
+        runs, spoken_of = self._results.runs, {*self._claim.named, *self._setting}
+        others = [name for name in self._results.varying if name not in spoken_of]
+        return [one for one in others if runs[one][runs["run_id"].isin(self.run_ids)].nunique() > 1]
 
     def _refuse_partly_shared(self, samples: Sequence[Sample]) -> None:
         """Welch's test would set one side's easy data sets, say, against all of the other's."""
@@ -121,73 +121,71 @@ class Samples:
             )
 
     def _sample(self, condition: Selector, metric: str, step: Any) -> Sample:
-        claim, runs, by = self._claim, self._select(condition), self._criterion(step)
+        claim, scores, by = self._claim, self.scores, self._criterion(step)
         if step == "chosen" and by and metric in by.metrics:
             step = "best"  # or else each run would choose on the value that tests it
-        items = self.scores.items(metric)
-        runs = runs.assign(**{VALUE: self._read(runs, metric, step, by)})
-        scored = runs[runs[VALUE].notna()]
-        self.observed += zip(scored["seed"], scored[VALUE], strict=True)
+        rows = selected = self._select(condition)
+        values = self._read(rows, metric, step, by)
+        is_scored = ~np.isnan(values)
+        self.observed += zip(scores.seeds[rows[is_scored]], values[is_scored], strict=True)
+        items = self._items(metric, step, rows[is_scored], values[is_scored])
 
-        has_items = step in (None, "last") and items and items.covers(scored["run_id"])
-        counted_items = items if has_items and claim.over_items is not False else None
-        if counted_items and len(scored) and claim.kind != "mcnemar":
-            _check_items_back(metric, scored, counted_items)
-
-        read, choice = runs, None
-        has_options = runs.duplicated(["seed", *claim.mean_over]).any()
+        cells = scores.split(rows, claim.mean_over).values()
+        has_options = any(len(set(scores.seeds[cell])) < len(cell) for cell in cells)
         if has_options and not claim.best_over:
             raise NotTestableError("it matches several runs of one seed")
-        if len(runs) and (has_options or step == "best"):
+        if not has_options:  # and else only the runs that are chosen count
+            self._note_unscored(rows, values)
+        choice = None
+        if has_options or (step == "best" and len(rows)):
             by = by or Criterion([metric], claim.sign)
-            halves = counted_items.halves if counted_items and metric in by.metrics else None
-            counted_items = halves[1] if halves else counted_items
             for name in by.metrics:
-                self._read(runs, name, step, by)
-            read, choice = Chooser(self.scores, claim, metric, step, by, halves).read(runs)
-        self._note_unscored(read if has_options else runs)
+                self._read(rows, name, step, by)
+            halves = items.halves if items and metric in by.metrics else None
+            items = halves[1] if halves else items
+            rows, values, choice = Chooser(scores, claim, metric, step, by, halves).read(rows)
+            self._note_unscored(rows, values)
 
-        read = self._with_whole_seeds(read)
-        positions, seeds = pd.factorize(read["seed"])
-        means = np.bincount(positions, read[VALUE]) / np.bincount(positions)
+        rows, values = self._of_whole_seeds(rows, values)
+        positions, seeds = pd.factorize(scores.seeds[rows])
         return Sample(
             condition,
             metric,
             step,
-            values=pd.Series(means, seeds),
-            seeds=frozenset(runs["seed"]),
-            run_ids=read["run_id"].set_axis(pd.Index(read["seed"])),
-            by_value=read.groupby(claim.mean_over)[VALUE].mean() if claim.mean_over else None,
-            items=counted_items.sample(read["run_id"], positions) if counted_items else None,
-            holds_items_fixed=bool(items and not counted_items),
+            values=pd.Series(np.bincount(positions, values) / np.bincount(positions), seeds),
+            seeds=frozenset(scores.seeds[selected]),
+            run_ids=dict(zip(scores.seeds[rows], scores.run_ids[rows], strict=True)),
+            by_value=self._means_by_value(rows, values) if claim.mean_over else None,
+            items=items.sample(scores.run_ids[rows], positions) if items else None,
+            holds_items_fixed=bool(scores.items(metric) and not items),
             choice=choice,
         )
 
-    def _select(self, condition: Selector) -> pd.DataFrame:
+    def _select(self, condition: Selector) -> Rows:
         """Find a condition's runs, in an order of seeds that says nothing about their scores."""
-        runs, chosen, claim = self._results.runs, {**self._setting, **condition}, self._claim
-        is_chosen = np.ones(len(runs), bool) if self._seeds is None else runs["seed"] < self._seeds
-        for name, value in chosen.items() if len(runs) else ():
-            is_chosen &= runs[name] == value
-        runs = runs[is_chosen]
-        if runs.empty and self._results.is_complete:
+        claim, scores, chosen = self._claim, self.scores, {**self._setting, **condition}
+        rows = scores.rows_at(chosen)
+        if not len(rows) and self._results.is_complete:
             where = ", ".join(f"{name} {value}" for name, value in chosen.items())
             raise NotTestableError(f"there are no runs at {where}")
-        for name, least in claim.at_least.items():
-            if name in runs and (found := runs[name].min()) < least:
-                raise NotTestableError(
-                    f"it needs {name} of {least:,g} or more, and this is {found:,g}"
-                )
-        runs = runs.assign(**{name: 0 for name in claim.pooled if name not in runs})
         if claim.best_over:  # a model that lacks the axis stands at each of its values
-            runs = runs.drop_duplicates(["run_id", *claim.mean_over])
+            cells = scores.split(rows, claim.mean_over).values()
+            firsts = [cell[np.unique(scores.run_ids[cell], return_index=True)[1]] for cell in cells]
+            rows = np.sort(np.concatenate(firsts))
         if self._seeds:
-            self.is_short |= len(runs) < self._seeds * (runs["seed"] == 0).sum()
-        self.run_ids.update(runs["run_id"])
-        self.failed.update(runs["run_id"][runs["status"] == "failed"])
+            rows = rows[scores.seeds[rows] < self._seeds]
+            self.is_short |= len(rows) < self._seeds * (scores.seeds[rows] == 0).sum()
+        for name, least in claim.at_least.items():
+            if len(too_few := [found for found in scores.read(rows, name) if found < least]):
+                raise NotTestableError(
+                    f"it needs {name} of {least:,g} or more, and this is {min(too_few):,g}"
+                )
+        self.run_ids.update(scores.run_ids[rows])
+        self.failed.update(scores.run_ids[rows[scores.status[rows] == "failed"]])
         # Rows without seeds are numbered as they stood, which may be by their scores.
-        order = None if self._header.has_seeds else lambda seeds: seeds.map(_scrambled)
-        return runs.sort_values("seed", key=order, kind="stable")
+        seeds = scores.seeds[rows]
+        order = seeds if self._header.has_seeds else [_scrambled(seed) for seed in seeds]
+        return rows[np.argsort(order, kind="stable")]
 
     def _criterion(self, step: Any) -> Criterion | None:
         """Find the validation metric that chooses, where the claim's own metric does not."""
@@ -205,31 +203,52 @@ class Samples:
                 raise NotTestableError(f'step "chosen" needs a curve of {name}, and there is none')
         return by
 
-    def _read(self, runs: pd.DataFrame, metric: str, step: Any, by: Criterion | None) -> Floats:
+    def _read(self, rows: Rows, metric: str, step: Any, by: Criterion | None) -> Floats:
         """Give each run's value. Until the best step is chosen, the last stands in for it."""
-        values = self.scores.read(runs, metric, "last" if step == "best" else step, by)
-        if (runs["status"] == "ok").any() and np.isnan(values).all():
+        values = self.scores.read(rows, metric, "last" if step == "best" else step, by)
+        if (self.scores.status[rows] == "ok").any() and np.isnan(values).all():
             raise self.scores.absence(metric, step)
         return values
 
-    def _note_unscored(self, runs: pd.DataFrame) -> None:
-        ids, status = runs["run_id"].to_numpy(), runs["status"].to_numpy()
-        self.diverged.update(ids[status == "diverged"])
-        self.lacking.update(ids[(status == "ok") & runs[VALUE].isna().to_numpy()])
+    def _items(self, metric: str, step: Any, rows: Rows, values: Floats) -> ItemScores | None:
+        """Return the items whose luck counts. A run has them from its end alone."""
+        items, run_ids = self.scores.items(metric), self.scores.run_ids[rows]
+        if not (items and step in (None, "last") and items.covers(run_ids)):
+            return None
+        if self._claim.over_items is False:
+            return None
+        if len(rows) and self._claim.kind != "mcnemar":
+            reported, of_items = values.mean(), items.means_of(run_ids).mean()
+            if abs(reported - of_items) > TOLERATED_MISMATCH * max(abs(of_items), items.spread):
+                raise NotTestableError(
+                    f"the runs report {metric} as {reported:.3g}, and their items average "
+                    f"{of_items:.3g}: log both on one scale, or set over_items = false"
+                )
+        return items
 
-    def _with_whole_seeds(self, read: pd.DataFrame) -> pd.DataFrame:
+    def _note_unscored(self, rows: Rows, values: Floats) -> None:
+        ids, status = self.scores.run_ids[rows], self.scores.status[rows]
+        self.diverged.update(ids[status == "diverged"])
+        self.lacking.update(ids[(status == "ok") & np.isnan(values)])
+
+    def _of_whole_seeds(self, rows: Rows, values: Floats) -> tuple[Rows, Floats]:
         """Apply `diverged_as`, and keep the seeds that then have a value at all of `mean_over`."""
-        claim = self._claim
+        claim, scores = self._claim, self.scores
         if claim.diverged_as is not None:
-            is_unscored = read[VALUE].isna() & (read["status"] != "failed")
-            read = read.assign(**{VALUE: read[VALUE].mask(is_unscored, claim.diverged_as)})
-        if not claim.mean_over:
-            return read[read[VALUE].notna()]
+            is_unscored = np.isnan(values) & (scores.status[rows] != "failed")
+            values = np.where(is_unscored, claim.diverged_as, values)
         runs_per_seed = math.prod(len(self.planned_values(name)) for name in claim.mean_over)
-        by_seed = read.groupby("seed")[VALUE]
+        positions = pd.factorize(scores.seeds[rows])[0]
         if self._header.source:  # whose seed may have no row for one of the values
-            self.lacking.update(read["run_id"][by_seed.transform("size") < runs_per_seed])
-        return read[by_seed.transform("count") == runs_per_seed]
+            is_partial = np.bincount(positions)[positions] < runs_per_seed
+            self.lacking.update(scores.run_ids[rows[is_partial]])
+        is_whole = np.bincount(positions, ~np.isnan(values))[positions] == runs_per_seed
+        return rows[is_whole], values[is_whole]
+
+    def _means_by_value(self, rows: Rows, values: Floats) -> "pd.Series[float]":
+        by_row = pd.Series(values, rows)
+        cells = self.scores.split(rows, self._claim.mean_over).items()
+        return pd.Series({repr(point): by_row[own].mean() for point, own in cells})
 
     def _planned(self, name: str, values: Any) -> list[Any]:
         if name in NOT_PARAMETERS:
@@ -247,13 +266,3 @@ class Samples:
 
 def _scrambled(seed: Any) -> int:
     return zlib.crc32(str(seed).encode())
-
-
-def _check_items_back(metric: str, runs: pd.DataFrame, items: ItemScores) -> None:
-    """Refuse items on another scale than their metric, whose luck would be misjudged."""
-    reported, of_items = runs[VALUE].mean(), items.means_of(runs["run_id"]).mean()
-    if abs(reported - of_items) > TOLERATED_MISMATCH * max(abs(of_items), items.spread):
-        raise NotTestableError(
-            f"the runs report {metric} as {reported:.3g}, and their items average {of_items:.3g}: "
-            "log both on one scale, or set over_items = false"
-        )

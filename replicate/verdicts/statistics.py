@@ -113,11 +113,12 @@ def mostly(hits: float, n: int, possible_hits: ArrayLike | None = None) -> Findi
     )
     if n < 2:
         return Finding(share, bounds)
-    counts = np.asarray([hits] if possible_hits is None else possible_hits, float)
+    possible = np.asarray([hits] if possible_hits is None else possible_hits, float)
+    counts, weights = np.unique(possible, return_counts=True)
 
     def chance_of_as_many(successes: Floats, rate: Floats) -> Floats:
         tails = special.betainc(np.maximum(successes, ROUNDING), n - successes + 1, rate)
-        chance: Floats = np.where(successes > 0, tails, 1).mean()
+        chance: Floats = np.where(successes > 0, tails, 1) @ weights / len(possible)
         return chance
 
     def interval(alpha: float) -> Interval:

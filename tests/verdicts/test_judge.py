@@ -47,7 +47,7 @@ FILES = {
     "a column per method": pd.DataFrame({"Seed": SEEDS, "Adam": ADAM, "SGD": SGD}).to_csv(
         index=False
     ),
-    "and no seeds": pd.DataFrame({"adam": ADAM, "sgd": SGD}).to_csv(index=False),
+    "by epoch": by_step().to_csv(index=False),
     "by step": by_step().rename(columns={"epoch": "Step"}).to_csv(index=False),
 }
 
@@ -81,6 +81,7 @@ def test_the_best_step_an_absent_metric_and_a_column_to_judge_by():
     verdicts = api.judge(table, "c.toml", step="epoch").verdicts
     assert verdicts.setting.tolist() == ["data=b", "data=a"] * 3
     assert verdicts.verdict[::2].tolist() == ["supported", "contradicted", "not testable"]
+    assert verdicts.n[::2].tolist() == [6, 3, 0]
 
 
 @pytest.mark.parametrize("cell", ["", "nan", "inf"])
@@ -92,9 +93,8 @@ def test_a_run_without_a_score_blocks_the_verdict(cell):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (by_step().to_csv(index=False), "differ in epoch. If that is a step, use --step epoch"),
+        (by_step().to_csv(index=False).replace("epoch", "n_steps"), "use --step n_steps"),
         (pd.concat([LONG, LONG]).to_csv(index=False), "lines 2 and 14 have the same model, seed"),
-        (FILES["clean"].replace("seed", "trial"), "no column seed"),
         (FILES["clean"].replace("acc", "top1"), "none of the claims' metrics (acc)"),
         (FILES["clean"].replace(str(SGD[0]), "87%"), "line 8: acc is '87%'"),
         (FILES["clean"].replace(str(SGD[0]), '"0,87"'), "its comma is ambiguous"),
@@ -102,7 +102,7 @@ def test_a_run_without_a_score_blocks_the_verdict(cell):
         (FILES["clean"].replace("s3", ""), "every row needs a value"),
         ("model,seed,acc\n", "no rows"),
         (FILES["clean"].replace("model", "algo"), "select by model, and the table has no such"),
-        ("epoch,adam,sgd\n1,.5,.4\n2,.6,.5\n", "no column seed, and its rows differ in epoch"),
+        ("width,adam,sgd\n1,.5,.4\n2,.6,.5\n", "differ in width (1, 2)"),
         ("seed,adam,sgd\n1,.5,.4\n2,.6,.5\nMean,.55,.45\n", "line 4: seed is 'Mean'"),
     ],
 )

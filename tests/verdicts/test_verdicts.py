@@ -17,6 +17,7 @@ from replicate.verdicts import statistics
 from replicate.verdicts.judge import judge
 from replicate.verdicts.parts import KINDS
 from replicate.verdicts.results import Results
+from replicate.verdicts.sequential import Schedule
 from trainables.contract import DataInfo
 
 EMPTY = pd.DataFrame(columns=["run_id", "seed"])
@@ -193,8 +194,9 @@ def test_the_seeds_named_settle_a_claim_four_times_in_five(kind, shift, bounds):
     margin = {"margin": 0.4} if kind == "about" else {}
     found = verdict([gaps, gaps * 0], kind, **A_AND_B, **margin)
     again = np.random.default_rng(0).normal(shift, 1, (4000, found.seeds_needed))
-    low, high = stats.ttest_1samp(again, 0, axis=1).confidence_interval(0.95)
-    assert np.mean((bounds[0] < low) & (high < bounds[1])) == pytest.approx(0.8, abs=0.03)
+    level = Schedule((20,)).level(found.seeds_needed)  # that look is a second one
+    low, high = stats.ttest_1samp(again, 0, axis=1).confidence_interval(1 - 2 * level)
+    assert np.mean((bounds[0] < low) & (high < bounds[1])) == pytest.approx(0.81, abs=0.03)
 
 
 def test_a_tiny_effect_gets_its_bound_and_no_count_of_seeds():
@@ -222,8 +224,9 @@ def test_a_peak_shows_the_comparison_that_decided_it():
         verdict(columns, "peaks", over="x", at=1),
         stats.ttest_rel(columns[1], columns[2]),
     )
-    assert (found.verdict, found.p) == ("contradicted", pytest.approx(paired.pvalue))
-    assert (found.low, found.high) == pytest.approx(paired.confidence_interval(0.95))
+    # There are three tests against it: its two comparisons, and their mean.
+    assert (found.verdict, found.confidence) == ("contradicted", pytest.approx(1 - 0.05 / 3))
+    assert (found.low, found.high) == pytest.approx(tuple(paired.confidence_interval(1 - 0.05 / 3)))
 
 
 def test_a_claim_can_ask_for_each_runs_best_step_and_for_enough_training():
@@ -284,6 +287,8 @@ def test_an_axis_that_a_claim_does_not_name_is_never_averaged_over():
 
 
 CLAIM = 'model = "nmf"\n[[claims]]\nclaim = "c"\nmetric = "accuracy"\n'
+SIDES = 'kind = "beats"\na.theta = 1\nb.theta = 0\n'
+CHOSEN = 'where.step = "chosen"\nchosen_by.better = "lower"\nchosen_by.metric = '
 
 
 @pytest.mark.parametrize(
@@ -297,6 +302,11 @@ CLAIM = 'model = "nmf"\n[[claims]]\nclaim = "c"\nmetric = "accuracy"\n'
         ('kind = "beats"\na = {}\nb = { metric = "chanse" }', "Did you mean 'chance'?"),
         ('kind = "beats"\na = { theta = [0, 1] }\nb = { theta = 1 }', "select the same runs"),
         ('kind = "beats"\na = { step = "first" }\nb = {}', 'numbers, "best", "last" or'),
+        (f'{SIDES}best_over = ["rnak"]', "Did you mean 'rank'?"),
+        (f'{SIDES}where.step = "chosen"', "needs a validation metric"),
+        (f'{SIDES}chosen_by = {{ metric = "chance", better = "lower" }}', "nothing to choose"),
+        (f'{SIDES}{CHOSEN}"accuracy"', "takes a validation metric, not accuracy"),
+        (f'{SIDES}{CHOSEN}"test_loss"', "takes a validation metric, not test_loss"),
         ('kind = "peaks"\nover = "teta"\nat = 1', "Did you mean 'theta'?"),
         ('kind = "peaks"\nover = "theta"\nat = 1\nwindow = [0, 0.5]', "outside the window"),
     ],
