@@ -47,7 +47,7 @@ def by_hand(a, b, next_seeds, most):
 
 def best_step(a, b):
     def simulate(lead):
-        curves = draw([a - a.mean(axis=0).max() + lead, b - b.mean(axis=0).max()])
+        curves = draw([a - np.nanmax(a.mean(axis=0)) + lead, b - np.nanmax(b.mean(axis=0))])
         judged = claim("beats", **A_AND_B, where={"step": "best"})
         return verdicts_of(curves[..., -1], judged, curves={"score": curves})
 
@@ -79,6 +79,7 @@ if __name__ == "__main__":
     sac, td3 = (curves[:, -1] - curves[:, -1].mean() for curves in (sac_curves, td3_curves))
     lead = 0.66 * np.hypot(sac.std(), td3.std())  # which 20 seeds find four times in five
     even = sac - np.median(np.subtract.outer(sac, td3))  # so that each wins half of all pairs
+    seldom = np.where(np.arange(400) % 20 == 19, sac_curves, np.nan)
     usually = claim("usually_beats", **A_AND_B)
 
     print(f"{STUDIES} studies of {SEEDS} seeds. Power is for a lead of {lead:.0f}.")
@@ -86,9 +87,7 @@ if __name__ == "__main__":
     show("SAC against TD3", final(sac, td3), lead)
     show("usually_beats", final(even, td3, usually), lead)
     show("best step: SAC against TD3", best_step(sac_curves, td3_curves), lead)
-    show(
-        "best step: 400 evaluations against 20", best_step(sac_curves, sac_curves[:, 19::20]), lead
-    )
+    show("best step: 400 evaluations against 20", best_step(sac_curves, seldom), lead)
     show("best_over: ten equal values against one", best_of_ten(sac), lead)
     show("five seeds at a time, to 100", by_hand(sac, td3, lambda one: one.n + 5, 100), lead)
     show("by the guess of seeds", by_hand(sac, td3, lambda one: one.seeds_needed, 200), lead)
