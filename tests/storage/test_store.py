@@ -150,10 +150,10 @@ def test_a_run_stored_twice_has_one_row(replicate):
 
 
 def test_a_store_of_a_newer_format_is_refused_untouched(replicate):
-    write_whole(Path("results/_store/format.json"), b'{"format_version": 3}')
+    write_whole(Path("results/_store/format.json"), b'{"format_version": 4}')
     status, printed = replicate("run", "toy.toml")
     assert status == 2
-    assert "format version 3" in printed
+    assert "format version 4" in printed
     assert len(list(Path("results").rglob("*"))) == 2
 
 
