@@ -25,10 +25,11 @@ def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> 
         results = results.select(results.runs[results.runs["lr"] == best])
         if results.finished.empty:
             return
-    used = results.runs.groupby("selection", sort=False)["lr"].first()
-    rate = ", ".join(f"{value:g} ({name})" for name, value in used.items())
+    by_selection = results.runs.groupby("selection", sort=False)["lr"]
+    used = by_selection.agg(lambda rates: " or ".join(f"{one:g}" for one in sorted(set(rates))))
+    rate = ", ".join(f"{value} ({name})" for name, value in used.items())
     if used.nunique() == 1:
-        rate = f"{used.iloc[0]:g}"
+        rate = used.iloc[0]
     notes = [f"Learning rate {rate}, {results.runs['epochs'].iloc[0]} epochs.", *results.notes()]
     rows, caption = table1.build_rows(results.runs), " ".join([table1.CAPTION, *notes])
     outputs.table("Table 1", rows, caption, "table1")

@@ -18,6 +18,7 @@ NAMES = (
     "workers",
     "peers",
     "search",
+    "stopping",
     "error_rates",
 )
 

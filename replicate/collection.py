@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
@@ -16,6 +17,7 @@ from replicate.options import RunOptions
 from replicate.planning.checks import unknown_metrics
 from replicate.planning.source import Source
 from replicate.reporting.publish import Publisher
+from replicate.search.replay import FAILURES_BEFORE_STOP
 from replicate.storage.freshness import Check, InputCheck
 from replicate.storage.outbox import Outbox
 from replicate.storage.record import Origin, condition_of
@@ -26,7 +28,6 @@ from trainables.contract import Run
 from trainables.errors import unknown_name
 from trainables.worker.events import Event, Outcome
 
-FAILURES_BEFORE_STOP = 8
 SECONDS_BETWEEN_GLIMPSES = 1
 SECONDS_BETWEEN_TABLES = 20
 TABLES_SHARE_OF_TIME = 0.02
@@ -54,6 +55,7 @@ class Collector:
         ]
         self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
         self._computed = self._failed = 0
+        self._is_stopping = self._is_retry = False
         self._warned_of_steps: set[str] = set()
         self._metrics: set[str] = set()
         is_known = all(source.model.metrics is not None for source in plan.sources)
@@ -73,15 +75,23 @@ class Collector:
         return recorder
 
     def collect(self, engine: Engine) -> None:
-        """Compute a grid as one batch per source, or a search's batches until a run fails."""
+        """Compute what is missing, one batch per source, and then the runs that follow from it."""
         began, ledger = time.monotonic(), self.ledger
-        while (to_do := ledger.to_do()) and not self._failed:
-            for source in dict.fromkeys(run.source for run in to_do):
-                self._recorder = self._recorders[source]
+        while (to_do := ledger.to_do()) and not self._is_stopping:
+            alone = {run.id: run for run in ledger.to_retry_alone()}
+            by_source = defaultdict(list)
+            for run in to_do:
+                if run.id not in alone:
+                    by_source[run.source].append(run)
+            for runs in [*by_source.values(), *([run] for run in alone.values())]:
+                self._recorder, self._is_retry = (
+                    self._recorders[runs[0].source],
+                    runs[0].id in alone,
+                )
                 self._recorder.write()
                 try:
-                    runs = [run for run in to_do if run.source == source]
                     if not self._collect_batch(engine, runs):
+                        self._is_stopping = True
                         break
                 finally:
                     self._recorder.write()
@@ -89,7 +99,11 @@ class Collector:
                     self._write_glimpses({})
             self.outbox.settle()
             self.outbox.patiently(ledger.advance)
+            self.outbox.put_all(ledger.unsaved)
             self._warn_of_unlike_steps()
+            if ledger.search and ledger.search.broken and not self._is_stopping:
+                log.info(f"Stopping: all {len(ledger.search.broken)} runs of a search have failed.")
+                self._is_stopping = True
         elapsed = timedelta(seconds=round(time.monotonic() - began))
         log.info(f"Computed {self._computed} in {elapsed}; {self._failed} failed.")
 
@@ -111,7 +125,7 @@ class Collector:
             self._write_slow_runs()  # before the user hears of one, and interrupts
             self.listener.received(recorded)
             self._recorder.write_if_due()
-            if not self._computed and FAILURES_BEFORE_STOP <= self._failed < len(runs):
+            if not self._computed and self._fails_from_the_start(len(runs)):
                 log.info(f"Stopping: the first {self._failed} runs all failed.")
                 return False
             self._warn_of_unknown_metrics(recorded)
@@ -120,14 +134,22 @@ class Collector:
 
     def _record(self, event: Event) -> Event:
         event = self._recorder.add(event)
-        if isinstance(event, Outcome):
-            # In a search, a timeout only makes its candidate lose.
-            is_lost = event.timeout and self.ledger.is_searching()
-            if event.result.status == "failed" and not is_lost:
-                self._failed += 1
-            else:
-                self._computed += 1
+        if not isinstance(event, Outcome):
+            return event
+        ledger = self.ledger
+        if event.result.status != "failed" or (event.timeout and ledger.is_searching()):
+            self._computed += 1
+            return event
+        self._failed += 1
+        self._is_stopping |= not ledger.is_searching()  # where only the candidate loses
+        if self._is_retry:
+            ledger.decisions.note_failure_alone(ledger.records[event.run_id])
         return event
+
+    def _fails_from_the_start(self, batch_size: int) -> bool:
+        if not FAILURES_BEFORE_STOP <= self._failed < batch_size:
+            return False
+        return not (self.ledger.is_searching() and self.ledger.count_stored())
 
     def _warn_of_unknown_metrics(self, events: Sequence[Event]) -> None:
         """Where only a run can tell a model's metrics, look once every condition has a result."""

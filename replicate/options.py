@@ -71,6 +71,8 @@ class RunOptions:
     """Compute this study's runs again. The new results count, and the old records stay."""
     accept_changes: bool = False
     """Keep using the stored runs whose inputs have changed, now and later."""
+    retry_failed: bool = False
+    """Try the runs again whose failure made a search's candidate lose."""
     timeout: float | None = None
     """Seconds after which a run is stopped, and fails. Default: the study's, or none."""
     address: str | None = None

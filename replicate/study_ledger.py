@@ -10,6 +10,7 @@ from replicate.planning.header import Generation, Header
 from replicate.planning.plan import Plan
 from replicate.planning.source import Source
 from replicate.search.candidate import Contest
+from replicate.search.proposals import with_stored_defaults
 from replicate.search.replay import SearchReplay
 from replicate.storage.decisions import Decisions
 from replicate.storage.freshness import Check, InputCheck
@@ -35,7 +36,7 @@ class StudyLedger(Ledger):
         self, plan: Plan, store: Store, checks: Sequence[Check], decisions: Decisions
     ) -> None:
         super().__init__(store, checks, decisions)
-        self.whole_plan = plan
+        self.whole_plan = plan = with_stored_defaults(plan, store)
         self.slow: dict[str, Slow] = {}
         self.replacing: dict[str, Generation] = {}  # what the study counted before this command
         self.earlier: Ledger | None = None  # the same runs, if they had other ids then
@@ -69,7 +70,7 @@ class StudyLedger(Ledger):
 
     def to_do(self) -> list[Run[Any]]:
         """List what is left. What has failed or been slow goes last, so that it blocks nothing."""
-        lost = self.search.timed_out if self.search else ()
+        lost = self.search.lost if self.search else ()
         left = [run for run in self.runs.values() if not (self.is_stored(run) or run.id in lost)]
         named = [key for key, slow in self.slow.items() if slow.usual_seconds and key in self.runs]
         slow_conditions = {condition_of(self.runs[key]) for key in named}
@@ -81,6 +82,15 @@ class StudyLedger(Ledger):
             return run.id in self.slow, is_like_slow, failed_at
 
         return sorted(left, key=delay)
+
+    def to_retry_alone(self) -> list[Run[Any]]:
+        """List a search's runs that have failed, which may have been another run's doing."""
+        if not (self.search and self.is_searching()):
+            return []
+        failed = {run.id for run, _ in self.with_status("failed")} - self.search.broken
+        return [
+            run for run in self.to_do() if run.id in failed and not self.records[run.id].timeout
+        ]
 
     def is_searching(self) -> bool:
         return bool(self.search and not self.search.is_over)
@@ -158,6 +168,9 @@ def open_ledger(plan: Plan, store: Store, options: RunOptions, last: Header | No
         chosen = [then if now.choice.lineage in lineages else now for now, then in pairs]
         is_all = all(one.ids == then.ids for one, then in zip(chosen, earlier_sources, strict=True))
         ledger, earlier = (earlier, None) if is_all else (ledger_of(chosen), earlier)
+    if options.retry_failed and ledger.search and (lost := ledger.search.lost):
+        decisions.set_aside(record for run_id in lost for record in ledger.history[run_id])
+        ledger = ledger_of(ledger.whole_plan.sources)
     decisions.accept(ledger.accepted.values())
     ledger.replacing, ledger.earlier = replacing, earlier
     return ledger

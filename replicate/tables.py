@@ -50,6 +50,8 @@ def _run_tables(
         parameters["variant"] = pa.array(
             [condition.variant for _, condition in present], pa.string()
         )
+    if plan.study.search:
+        parameters["search_repeat"] = pa.array([one.repeat for _, one in present], pa.int64())
     distinct = {id(condition): condition for _, condition in present}
     caveats = {key: _caveat(condition, plan) for key, condition in distinct.items()}
     kinds = [plan.sources[run.source].data.kind for run, _ in present]
@@ -99,7 +101,7 @@ def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
         if first.variant and (is_apart or search.settings.variants):
             shared["variant"] = first.variant
         for candidate in contest.candidates:
-            rows.append(shared | candidate.values)
+            rows.append(shared | {"search_repeat": contest.repeat} | candidate.values)
             outcomes.append(
                 (
                     candidate.number,

@@ -12,8 +12,6 @@ from torch.nn.functional import cross_entropy
 
 PIXELS, DIGITS = map(torch.tensor, load_digits(return_X_y=True))
 PIXELS = PIXELS.float() / 16
-ORDER = torch.randperm(len(DIGITS), generator=torch.Generator().manual_seed(0))
-TRAIN, VALIDATION, TEST = ORDER.split_with_sizes([997, 400, 400])
 
 
 def train(
@@ -25,19 +23,21 @@ def train(
     epochs: int = 20,
 ) -> Iterator[dict[str, float]]:
     torch.manual_seed(seed)
+    # Each seed draws its own split, so that a verdict covers the luck of the split too.
+    training, validation, test = torch.randperm(len(DIGITS)).split_with_sizes([997, 400, 400])
     net = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 10))
     optimisers = {
         "adam": torch.optim.Adam(net.parameters(), lr),
         "sgd": torch.optim.SGD(net.parameters(), lr, momentum),
     }
     for _ in range(epochs):
-        for batch in torch.split(TRAIN[torch.randperm(len(TRAIN))], batch_size):
+        for batch in torch.split(training[torch.randperm(len(training))], batch_size):
             net.zero_grad()
             torch.autograd.backward(cross_entropy(net(PIXELS[batch]), DIGITS[batch]))
             optimisers[optimiser].step()
         with torch.no_grad():
             scores = net(PIXELS)
         yield {
-            "validation_loss": cross_entropy(scores[VALIDATION], DIGITS[VALIDATION]).item(),
-            "test_accuracy": (scores.argmax(dim=1) == DIGITS)[TEST].double().mean().item(),
+            "validation_loss": cross_entropy(scores[validation], DIGITS[validation]).item(),
+            "test_accuracy": (scores.argmax(dim=1) == DIGITS)[test].double().mean().item(),
         }

@@ -27,7 +27,7 @@ Evidence = Literal["original", "stand-in", "generated"]
 RESERVED = frozenset({
     "run_id", "seed", "status", "seconds", "step", "variant", "caveat", "error", "model",
     "model_version", "data_name", "data_kind", "data_hash", "versions", "commit", "device", "host",
-    "finished_at", "run_folder",
+    "finished_at", "run_folder", "search_repeat",
 })  # fmt: skip
 
 P = TypeVar("P")  # a model's parameters

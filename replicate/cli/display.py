@@ -41,6 +41,7 @@ class Terminal(Listener):
         self._open.enter_context(printing_logs())
         self._notices: set[Notice] = set()
         self._named_as_slow: set[str] = set()
+        self._shown_as_failed: set[str] = set()
         self._computed = self._failed = 0
         return self
 
@@ -60,10 +61,13 @@ class Terminal(Listener):
             out.print(f"Data: {size}")
         if search := plan.study.search:
             out.print(
-                f"Search: {plural(search.candidates, 'candidate')} per winner, on "
+                f"Search: {plural(plan.study.repeats, 'repeat')} of "
+                f"{plural(search.candidates, 'candidate')} per winner, by {search.sampler}, on "
                 f"{plural(search.seeds, 'seed')} of their own; at most "
                 f"{count_runs(plan.study)} runs in all"
             )
+            if (wanted := plan.study.wanted_repeats) > plan.study.repeats:
+                out.print(f"  Not {wanted} repeats, as each needs one of the study's seeds")
             self._show_spaces(search)
         if options.recompute:
             out.print("Every run is computed again. The old records stay in the store.")
@@ -185,7 +189,8 @@ class Terminal(Listener):
 
     def _show_failure(self, outcome: Outcome) -> None:
         self._failed += 1
-        if self._failed <= FAILURES_SHOWN:
+        if self._failed <= FAILURES_SHOWN and outcome.run_id not in self._shown_as_failed:
+            self._shown_as_failed.add(outcome.run_id)
             run, error = self._ledger.runs[outcome.run_id], outcome.result.error
             out.print(describe_failure(self._ledger.plan, run, error, outcome.host), style="red")
         if self._failed == 1 and "\n" in (outcome.result.error or "").strip():  # or it is all said

@@ -98,8 +98,8 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         state += f" ({len(diverged)} diverged)"
     if stopped := ledger.with_status("stopped"):
         state += f" ({len(stopped)} stopped early)"
-    if ledger.search and ledger.search.timed_out:
-        state += f", {len(ledger.search.timed_out)} timed out in the search"
+    if lost := ledger.search.lost if ledger.search else None:
+        state += f", {len(lost)} failed or timed out in the search"
     if left:
         state += f", {len(failed)} failed, {len(left) - len(failed)} not run yet"
     if ledger.is_searching():
@@ -113,10 +113,12 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         out.print(f"  and {len(glimpses) - RUNS_LISTED} more are training")
     if left and any(key.startswith("runs/") for key in find_unsent(ledger.store)):
         out.print("  More finished runs wait on this machine. Running the study delivers them.")
-    for contest in ledger.contests_without_winner()[:RUNS_LISTED]:
-        variant = ledger.search and ledger.search.variant_of(contest)
+    without_winner = ledger.contests_without_winner()[:RUNS_LISTED]
+    for variant in {ledger.search.variant_of(one): 0 for one in without_winner if ledger.search}:
         whose = f" for {variant}" if variant else ""
-        out.print(f"  The search has no winner{whose}: its candidates diverged or timed out.")
+        out.print(f"  The search has no winner{whose}: all candidates of a repeat lost.")
+    if lost:
+        out.print("  The candidates of those runs have lost. --retry-failed tries them again.")
     for cause, count in Counter(record.error for _, record in diverged).most_common(CAUSES_LISTED):
         run = next(run for run, record in diverged if record.error == cause)
         others = f" and {count - 1} more" if count > 1 else ""
@@ -130,8 +132,10 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         out.print(f"  {describe_failure(plan, run, record.error, record.host)}")
     if failed:
         out.print("  `replicate logs RUN_ID` shows a traceback. The same command retries.")
-        if not plan.conditions:
-            out.print("  If a candidate always fails, narrow the space or have it return NaN.")
+        if ledger.search and ledger.search.broken:
+            out.print(
+                "  If the values are at fault, narrow the space, or name a good one in start."
+            )
 
 
 def show_slow_runs(ledger: StudyLedger) -> None:

@@ -114,6 +114,15 @@ class Header(BaseModel):
             **facts,
         )
 
+    @property
+    def counts_searches(self) -> bool:
+        """Whether a verdict's unit is the search, whose winner's seeds it averages first."""
+        return self.study.repeats > 1
+
+    @property
+    def verdict_unit(self) -> str:
+        return "search" if self.counts_searches else self.unit
+
     def choices(self) -> list[tuple[Choice, SourceFacts]]:
         return list(zip(list_choices(self.study), self.sources, strict=False))
 

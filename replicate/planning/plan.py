@@ -28,6 +28,7 @@ class Condition:
     wants_curve: bool = False
     source: int = 0  # its position in the plan
     labels: Mapping[str, str] = field(default_factory=dict)  # its model and data, where they vary
+    repeat: int | None = None  # which of a study's independent searches it belongs to
 
     @cached_property
     def values(self) -> dict[str, Value]:
@@ -78,14 +79,15 @@ class Plan:
 
     @cached_property
     def entries(self) -> list[tuple[Run[Any], Condition]]:
-        """Each planned run with its condition, seed by seed."""
-        counts = [
-            self.more_seeds.get(position, self.study.seeds)
-            for position in range(len(self.conditions))
+        """Each planned run with its condition, seed by seed. The searches take seeds in turn."""
+        study = self.study
+        seeds = [
+            range(one.repeat or 0, self.more_seeds.get(position, study.seeds), study.repeats)
+            for position, one in enumerate(self.conditions)
         ]
         entries: list[tuple[Run[Any], Condition]] = []
-        for seed in range(max(counts, default=0)):
-            conditions = list(compress(self.conditions, (seed < count for count in counts)))
+        for seed in range(max((own.stop for own in seeds), default=0)):
+            conditions = list(compress(self.conditions, (seed in own for own in seeds)))
             entries += zip(self.make_runs(conditions, [seed]), conditions, strict=True)
         return entries
 
@@ -168,7 +170,7 @@ def count_runs(study: Study) -> int:
         stopping = search.early_stopping
         first_look = stopping.seeds if stopping and not stopping.on_steps else 0
         per_condition *= search.replicate
-        per_condition += search.candidates * (search.seeds + first_look)
+        per_condition += study.repeats * search.candidates * (search.seeds + first_look)
     return per_condition * math.prod(map(len, study.grid.values())) * (len(study.variants) or 1)
 
 

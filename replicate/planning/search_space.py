@@ -11,6 +11,7 @@ STRICT = ConfigDict(extra="forbid", frozen=True, strict=True)
 Range = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
 WholeRange = Annotated[list[int], Field(min_length=2, max_length=2)]
 MAX_CANDIDATES = 10_000
+MAX_REPEATS = MAX_SEEDS = 1000
 CANDIDATE_COLUMNS = (
     "candidate", "candidate_state", "first_look", "stopped_at", "candidate_score", "is_winner",
 )  # fmt: skip
@@ -46,6 +47,18 @@ class Dimension(BaseModel):
     @property
     def is_log(self) -> bool:
         return bool(self.log_uniform or self.log_integer)
+
+    def has(self, value: Any) -> bool:
+        if self.choice:
+            return value in self.choice
+        is_number = type(value) is int or (type(value) is float and not self.is_whole)
+        return is_number and bool(self.extremes[0] <= value <= self.extremes[1])
+
+    def as_proposed(self, value: Any) -> Any:
+        """Give one of its values the type that a sampler would."""
+        if self.choice:
+            return self.choice[self.choice.index(value)]
+        return value if self.is_whole else float(value)
 
     @model_validator(mode="before")
     @classmethod
@@ -100,7 +113,11 @@ class Search(BaseModel):
     space: Space = {}
     variants: dict[str, Space] = {}  # with these, each variant has a winner of its own
     step: Literal["last", "best"] = "last"
-    seeds: int = Field(default=3, ge=1)
+    seeds: int = Field(default=1, ge=1)
+    repeats: int | None = Field(default=None, ge=1, le=MAX_REPEATS)  # see `Study.repeats`
+    sampler: Literal["gp", "tpe", "random"] = "gp"
+    winner: Literal["fitted", "best"] = "fitted"  # by a fit to all scores, or by its own
+    start: list[dict[str, Any]] = []  # points to try first
     batch: int = Field(default=4, ge=1, le=MAX_CANDIDATES)  # candidates proposed at once
     sampler_seed: int = Field(default=0, ge=0)
     early_stopping: EarlyStopping | None = None
@@ -115,14 +132,40 @@ class Search(BaseModel):
         is_table = isinstance(variants, dict)
         return {name: _flattened(one) for name, one in variants.items()} if is_table else variants
 
+    @field_validator("start")
+    @classmethod
+    def _join_nested_keys_of_points(cls, points: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return list(map(flattened, points))
+
     @model_validator(mode="after")
-    def _has_a_dimension(self) -> Self:
+    def _has_a_space_for_each_start(self) -> Self:
         if not self.dimensions:
             raise ValueError("give a dimension in [search.space] or in [search.variants.NAME].")
+        for point in self.start:
+            alone = self.model_copy(update={"start": [point]})
+            variants = [*self.variants, str(point.get("variant", ""))]
+            if not any(alone.start_of(name, self.space_of(name)) for name in variants):
+                raise ValueError(f"the start {point} lies in no space that is searched.")
         return self
 
     def space_of(self, variant: str) -> Space:
         return self.space | self.variants.get(variant, {})
+
+    def start_of(self, variant: str, space: Space) -> list[dict[str, Any]]:
+        """List the starting points that lie in a variant's space, and are not for another."""
+        points: list[dict[str, Any]] = []
+        for given in self.start:
+            point = {name: value for name, value in given.items() if name != "variant"}
+            fits = all(name in space and space[name].has(value) for name, value in point.items())
+            if point and fits and given.get("variant", variant) == variant:
+                point = {name: space[name].as_proposed(value) for name, value in point.items()}
+                points += [] if point in points else [point]
+        return points
+
+    @property
+    def has_first_methods(self) -> bool:
+        """Whether it samples and chooses as all searches did before format 3."""
+        return (self.sampler, self.winner) == ("tpe", "best")
 
     @property
     def dimensions(self) -> list[tuple[str, Dimension]]:

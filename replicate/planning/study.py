@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from replicate.options import RunOptions
 from replicate.planning.claims import ChosenBy, Claim
-from replicate.planning.search_space import Dimension, EarlyStopping, Search
+from replicate.planning.search_space import MAX_SEEDS, Dimension, EarlyStopping, Search
 from trainables.errors import InputError, unknown_name
 from trainables.files import read_text
 from trainables.values import flattened
@@ -19,6 +19,7 @@ from trainables.values import flattened
 SHIPPED = Path(__file__).parents[2] / "search_spaces"
 SOURCE_KEYS = ("model", "command", "data")  # no parameters, though a variant may set them
 
+DEFAULT_REPEATS = 5
 TABLE_KEYS = ("by", "ignore")  # which only a file of claims for `replicate judge` has
 
 
@@ -69,6 +70,19 @@ class Study(BaseModel):
         while self.max_seeds and looks[-1] < self.max_seeds:
             looks.append(min(2 * looks[-1], self.max_seeds))
         return tuple(looks)
+
+    @property
+    def wanted_repeats(self) -> int:
+        """The independent searches that it asks for. A claim needs several to judge their luck."""
+        if not self.search:
+            return 1
+        return self.search.repeats or (DEFAULT_REPEATS if self.claims else 1)
+
+    @property
+    def repeats(self) -> int:
+        """The independent searches that it has, each of which needs a seed in the replication."""
+        is_replicated = self.search and self.search.replicate
+        return min(self.wanted_repeats, self.seeds) if is_replicated else self.wanted_repeats
 
     def named_parameters(self) -> list[str]:
         in_variants = [name for variant in self.variants.values() for name in variant]
@@ -136,6 +150,8 @@ def read_study(path: Path, content: Mapping[str, Any] | None = None) -> Study:
         raise InputError(f"{path}: [metrics] reads a command's output, and there is no command.")
     if study.max_seeds and (study.max_seeds < study.seeds or not study.claims):
         raise InputError(f"{path}: max_seeds must be at least seeds, and needs claims to settle.")
+    if study.search and (study.search.repeats or 0) > study.repeats:
+        raise InputError(f"{path}: each of the search's repeats needs a seed. Raise seeds.")
     return study
 
 
@@ -218,10 +234,15 @@ def _validate(content: Mapping[str, Any], origin: str) -> Study:
             ("[search.space]", "[grid] or --set", study.grid.keys() & search.space),
             ("[search.space]", "[variants]", in_variants & set(search.space)),
         ]
+        started = [str(point["variant"]) for point in search.start if "variant" in point]
+        if unknown := [name for name in (*search.variants, *started) if name not in study.variants]:
+            cause = unknown_name("variant", unknown[0], study.variants)
+            raise InputError(f"{origin}: [search]: {cause} [variants] declares them.")
+        if started and not (search.variants or search.per_condition):
+            raise InputError(f"{origin}: a start names a variant, but one winner serves them all.")
+        if search.seeds > MAX_SEEDS and study.repeats > 1:
+            raise InputError(f"{origin}: a search with repeats takes up to {MAX_SEEDS:,} seeds.")
         for name, space in search.variants.items():
-            if name not in study.variants:
-                cause = unknown_name("variant", name, study.variants)
-                raise InputError(f"{origin}: [search.variants]: {cause} [variants] declares them.")
             title = f"[search.variants.{name}]"
             tables.append((title, "[grid] or --set", study.grid.keys() & space))
             tables.append((title, f"the variant {name}", study.variants[name].keys() & space))

@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from replicate.reporting import plotting, verdict_display
-from replicate.reporting.intervals import describe_seeds, format_mean, mean_over_seeds
+from replicate.reporting.intervals import REPEAT, describe_seeds, format_mean, mean_over_seeds
 from replicate.reporting.outputs import Outputs, file_name
 from replicate.verdicts.judge import Verdict
-from replicate.verdicts.parts import describe
+from replicate.verdicts.parts import describe, name_units
 from replicate.verdicts.results import Results
 from replicate.verdicts.samples import Sample
 
@@ -40,8 +40,10 @@ def analyse(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> 
         labels = sorted(samples, key=lambda label: _position(samples[label], results))[:MAX_ROWS]
         values = {label: samples[label].values for label in labels}
         long = pd.concat(values, names=["label"]).rename("y").reset_index(level=0)
+        if results.header.counts_searches:
+            long[REPEAT] = long.index % results.header.study.repeats
         summary = mean_over_seeds(long, ["label"], "y").set_index("label").loc[labels]
-        notes = [describe_seeds(summary), *unscored[metric, setting]]
+        notes = [describe_seeds(summary, results.header.unit), *unscored[metric, setting]]
         notes += results.notes(counts_diverged=False)
         if len(samples) > MAX_ROWS:
             notes.append(f"Shown: {MAX_ROWS} of {len(samples)} conditions.")
@@ -50,10 +52,15 @@ def analyse(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> 
         title = f"Compared: {metric} ({setting})" if setting else f"Compared: {metric}"
         name = file_name(f"compared_{metric} {setting}".strip())
         cells = zip(labels, summary["n"].astype(str), format_mean(summary), strict=True)
-        rows = [["Condition", "Seeds", metric], *map(list, cells)]
-        outputs.table(title, rows, " ".join(notes), name, in_terminal=False)
+        rows = [
+            ["Condition", name_units(results.header.verdict_unit).capitalize(), metric],
+            *map(list, cells),
+        ]
+        # No other table has the values at the best step or rate.
+        has_choice = any(sample.choice is not None for sample in samples.values())
+        outputs.table(title, rows, " ".join(notes), name, in_terminal=has_choice and not setting)
         figure = _draw(values, summary, metric, title)
-        plotting.save(figure, outputs, name, ["Each dot is a seed.", *notes])
+        plotting.save(figure, outputs, name, ["Each dot is a run, or a seed's mean.", *notes])
 
 
 def _label(sample: Sample, verdict: Verdict, results: Results) -> str:

@@ -2,18 +2,21 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from replicate.reporting import plotting
-from replicate.reporting.intervals import describe_seeds, format_mean, mean_over_seeds
+from replicate.reporting.intervals import REPEAT, describe_seeds, format_mean, mean_over_seeds
 from replicate.reporting.outputs import Outputs, file_name
 from replicate.reporting.settings import for_each_setting
 from replicate.verdicts.results import Results
+from replicate.verdicts.scores import Criterion, Scores
 
 MAX_METRICS = 6
 MAX_SERIES = 12
@@ -34,11 +37,37 @@ def analyse(results: Results, outputs: Outputs) -> None:
     partners = [name for name in ranked[1:] if {ranked[0], name} & fits_colours]
     axes = ranked[:1] + partners[:1]
     axes.sort(key=lambda name: -len(results.planned[name]))  # the longer goes along x
-    for_each_setting(results, axes, outputs, partial(_analyse_setting, axes=axes))
+    by = _chooser_of_steps(results)
+    shown = _at_chosen_steps(results, by) if by else results
+    for_each_setting(shown, axes, outputs, partial(_analyse_setting, axes=axes, by_step=by))
+
+
+def _chooser_of_steps(results: Results) -> Criterion | None:
+    """Find what chooses each run's step, so that the table shows the values that are judged."""
+    study = results.header.study
+    choosing = [claim for claim in study.claims if "chosen" in claim.steps]
+    if choosing and (by := choosing[0].chosen_by):
+        criterion = Criterion([by.metric], by.sign)
+    elif study.search and (choosing or (study.search.step == "best" and not study.claims)):
+        criterion = Criterion(study.search.metrics, study.search.sign)
+    else:
+        return None
+    return criterion if set(criterion.metrics) <= set(results.curves.columns) else None
+
+
+def _at_chosen_steps(results: Results, by: Criterion) -> Results:
+    scores, rows = Scores(results), np.arange(len(results.runs))
+    names = [name for name in results.metrics if name in results.curves]
+    chosen = {name: scores.read(rows, name, "chosen", by) for name in names}
+    return replace(results, runs=results.runs.assign(**chosen))
 
 
 def _analyse_setting(
-    results: Results, outputs: Outputs, prefix: str | None, axes: Sequence[str]
+    results: Results,
+    outputs: Outputs,
+    prefix: str | None,
+    axes: Sequence[str],
+    by_step: Criterion | None,
 ) -> None:
     runs, curves = results.finished, results.finished_curves
     claimed = {name for claim in results.header.study.claims for name in claim.metrics}
@@ -51,7 +80,11 @@ def _analyse_setting(
         name: mean_over_seeds(_by_role(results, runs, axes, name), by, "y") for name in metrics
     }
     first = summaries[metrics[0]]
-    notes = [describe_seeds(first), *results.notes()]
+    notes = [describe_seeds(first, results.header.unit), *results.notes()]
+    title, chosen = "Final metrics", []
+    if by_step:
+        title = "Metrics at the chosen step"
+        chosen = [f"A curve is read where {' and '.join(by_step.metrics)} was best."]
     cells = [format_mean(summary.head(MAX_ROWS)) for summary in summaries.values()]
     keys = [
         [str(results.planned[name][position]) for position in first[role].head(MAX_ROWS).tolist()]
@@ -62,12 +95,15 @@ def _analyse_setting(
     if others:
         named = ", ".join(others[:10]) + (f" and {len(others) - 10} more" if others[10:] else "")
         cut.append(f"Only runs.parquet has {named}; a metric that a claim names is shown first.")
-    outputs.table("Final metrics", rows, " ".join(notes + cut))
+    outputs.table(title, rows, " ".join(chosen + notes + cut), name="final_metrics")
     if prefix is None:
         return
     for metric, summary in summaries.items():
         name = prefix + file_name(metric)
-        plotting.save(_draw_final(summary, axes, metric, results), outputs, f"{name}_final", notes)
+        figure = _draw_final(summary, axes, metric, results)
+        if by_step and metric in curves:
+            figure.axes[0].set_title(f"{metric} at the chosen step")
+        plotting.save(figure, outputs, f"{name}_final", chosen + notes)
         if metric in curves and "step" in curves and curves[metric].notna().any():
             steps = _by_role(results, curves, axes, metric).assign(step=curves["step"])
             figure, left_out = _draw_curves(steps, axes, metric, results)
@@ -82,6 +118,7 @@ def _by_role(
         role: pd.Index(results.planned[name]).get_indexer(pd.Index(table[name])).astype("int32")
         for role, name in zip(ROLES, axes, strict=False)
     }
+    columns |= {REPEAT: table[REPEAT].to_numpy()} if REPEAT in table else {}
     return pd.DataFrame({"x": 0, "y": table[metric], **columns}, copy=False)
 
 

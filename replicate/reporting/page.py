@@ -17,6 +17,7 @@ from replicate.verdicts.results import Results
 from trainables.errors import last_line
 
 OVERVIEW = (verdict_figures.FOREST, verdict_figures.MAP)
+OUTCOMES = (search_tables.WINNERS, search_tables.BEST_MODELS)
 MAX_PROBLEMS = 50
 MAX_VERDICTS = 1000
 MAX_VALUES = 12
@@ -52,8 +53,8 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
         shared_notes=verdict_display.shared_notes(verdicts),
         overview=[picture for picture in outputs.pictures if picture.name in OVERVIEW],
         pictures=[picture for picture in outputs.pictures if picture.name not in OVERVIEW],
-        winners=[table for table in outputs.tables if table.title == search_tables.WINNERS],
-        tables=[table for table in outputs.tables if table.title != search_tables.WINNERS],
+        winners=[table for table in outputs.tables if table.title in OUTCOMES],
+        tables=[table for table in outputs.tables if table.title not in OUTCOMES],
         problem_counts=problems["status"].value_counts().to_dict(),
         problems=[_problem(run, results) for run in problems.head(MAX_PROBLEMS).to_dict("records")],
         provenance=_provenance(runs, results),

@@ -11,8 +11,8 @@ from replicate.reporting import (
     verdict_display,
     verdict_figures,
 )
-from replicate.reporting.contests import contests_of
 from replicate.reporting.outputs import Outputs
+from replicate.verdicts.contests import contests_of
 from replicate.verdicts.judge import judge
 from replicate.verdicts.results import Results
 
@@ -40,8 +40,9 @@ def analyse(results: Results) -> Outputs:
             (import_analysis(script) if script else default_figures).analyse(results, outputs)
             outputs.setting = ""
             comparisons.analyse(results, verdicts, outputs)
-    if contests:
+    if search and contests:
         search_tables.add_winners(contests, results, outputs)
+        search_tables.add_best_models(results, search, outputs)
     outputs.files["report.html"] = page.render(results, verdicts, outputs).encode()
     if outputs.missing_glyphs:
         outputs.lines += [plotting.describe_missing(outputs.missing_glyphs), ""]

@@ -10,8 +10,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from replicate.planning.search_space import Search
 from replicate.reporting import plotting
-from replicate.reporting.contests import ContestRows
 from replicate.reporting.outputs import Outputs, file_name
+from replicate.verdicts.contests import ContestRows
 
 MAX_PANELS = 6
 PANELS_PER_ROW = 3
@@ -22,8 +22,16 @@ MAX_CONTESTS_DRAWN = 12
 def draw(contests: Sequence[ContestRows], search: Search, caption: str, outputs: Outputs) -> None:
     drawn = contests[:MAX_CONTESTS_DRAWN]
     if scored := [one for one in drawn if one.candidates["candidate_score"].notna().any()]:
-        advice = "A line that still moves near its end has not converged."
-        plotting.save(_draw_progress(scored, search), outputs, "search_progress", [caption, advice])
+        notes = [caption, "A line that still moves near its end has not converged."]
+        if scored[0].candidates["search_repeat"].nunique() > 1:
+            notes.append(
+                "A line is the median of a method's searches, and its band their range. "
+                "Where bands overlap or cross, the ranking depends on luck or on the budget."
+            )
+        if len(contests) > len(drawn):
+            labels = ", ".join(contest.label for contest in drawn)
+            notes.append(f"Shown: {len(drawn)} of {len(contests)} searches, those for {labels}.")
+        plotting.save(_draw_progress(scored, search), outputs, "search_progress", notes)
     for contest in drawn:
         if contest.candidates[["first_look", "candidate_score"]].notna().any(axis=None):
             name = f"search_for_{file_name(contest.label)}" if contest.label else "search"
@@ -35,12 +43,16 @@ def _draw_progress(contests: Sequence[ContestRows], search: Search) -> Figure:
     axes = figure.subplots()
     for contest, colour in zip(contests, plotting.series_colours(len(contests)), strict=True):
         best = contest.best_so_far(search)
-        axes.step(best.index, best, where="post", color=colour, label=contest.label)
-        records = best.dropna().drop_duplicates()
-        axes.plot(records.index, records, "o", color=colour)
+        middle, low, high = best.median(axis=1), best.min(axis=1), best.max(axis=1)
+        axes.step(best.index, middle, where="post", color=colour, label=contest.label)
+        axes.fill_between(best.index, low, high, step="post", color=colour, alpha=0.2, lw=0)
+        records = middle.dropna().drop_duplicates()
+        axes.plot(records.index, records, "o", color=colour, ms=3)
     axes.set(title="Best score so far", xlabel="Candidates tried", ylabel="Validation score")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    _widen_small_values(axes, pd.concat([one.best_so_far(search) for one in contests]))
+    _widen_small_values(
+        axes, pd.concat([one.best_so_far(search).melt()["value"] for one in contests])
+    )
     if contests[0].label:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
@@ -109,7 +121,7 @@ def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> No
     for label, lost, mark in (
         ("stopped at a step", was_cut_off, "k|"),
         ("diverged", state == "diverged", "kx"),
-        ("timed out", state == "timed out", "k+"),
+        ("failed or timed out", state.isin(["failed", "timed out"]), "k+"),
     ):
         if lost.any():
             top = axes.get_xaxis_transform()

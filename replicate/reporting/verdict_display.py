@@ -9,6 +9,7 @@ import pyarrow as pa
 from replicate.reporting.outputs import Outputs
 from replicate.reporting.text_tables import number_format
 from replicate.verdicts.judge import Verdict
+from replicate.verdicts.parts import name_units
 from replicate.verdicts.statistics import ALPHA, unseen_share
 from trainables.parquet import encode_table
 
@@ -20,7 +21,7 @@ BADGES = {
     "not testable": ("–", "#e8e8e8"),
 }
 TESTS = {
-    "paired": "paired by seed",
+    "paired": "paired by {unit}",
     "Welch": "Welch's test, not paired",
     "one-sample": "a one-sample test",
     "binomial": "a binomial test",
@@ -49,7 +50,16 @@ def add_tables(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
     metrics = {verdict.metric for verdict in estimated}
     styles = [_style([one for one in estimated if one.metric == metric]) for metric in metrics]
     style = max(styles, default="")  # with the decimals that the finest metric needs
-    rows = [["Claim", "Verdict", "Estimate", "Interval", "Seeds", "Wins"]]
+    rows = [
+        [
+            "Claim",
+            "Verdict",
+            "Estimate",
+            "Interval",
+            name_units(verdicts[0].unit).capitalize(),
+            "Wins",
+        ]
+    ]
     for verdict, mark in zip(shown, marks, strict=True):
         estimate = "" if verdict.estimate is None else f"{verdict.estimate:{style}}"
         numbers = [estimate, _interval(verdict, style), str(verdict.n or ""), _wins(verdict)]
@@ -78,9 +88,9 @@ def numbers(verdict: Verdict) -> str:
 
 
 def certainty(verdict: Verdict) -> str:
-    parts = [f"n = {verdict.n}", TESTS[verdict.test or "paired"]]
+    parts = [_count(verdict), TESTS[verdict.test or "paired"].format(unit=verdict.unit)]
     if verdict.a_wins is not None:
-        parts.append(f"seeds won {_wins(verdict)}")
+        parts.append(f"{name_units(verdict.unit)} won {_wins(verdict)}")
     if verdict.p is not None:
         p = "p < 0.001" if verdict.p < 0.001 else f"p = {verdict.p:.2g}"
         sides, needed = ("one", "two")[verdict.p_sides - 1], verdict.p_sides * verdict.level
@@ -125,9 +135,10 @@ def method(verdicts: Sequence[Verdict], shows_wins: bool = True) -> list[str]:
     sentences.append(f"Each claim is judged alone, by its {1 - 2 * ALPHA:.0%} interval.")
     if any(map(_other_confidence, judged)):
         sentences.append("A wider one is corrected for repeated looks or for several comparisons.")
-    fewest = min(verdict.n for verdict in judged)
+    units = name_units(judged[0].unit)
+    fewest = min(verdict.seeds for verdict in judged)
     if shows_wins and any(verdict.a_wins is not None for verdict in judged):
-        sentences.append("Wins count the paired seeds in which each side was better.")
+        sentences.append(f"Wins count the paired {units} in which each side was better.")
     sentences.append(f"{fewest} seeds can miss what happens in {unseen_share(fewest):.0%} of runs.")
     return sentences
 
@@ -153,7 +164,7 @@ def _method_lines(verdicts: Sequence[Verdict]) -> list[str]:
 
 
 def _briefly(verdict: Verdict) -> str:
-    parts = [numbers(verdict), f"n = {verdict.n}"]
+    parts = [numbers(verdict), _count(verdict)]
     if verdict.a_wins is not None:
         parts.append(f"wins {_wins(verdict)}")
     if verdict.test == "Welch":
@@ -200,6 +211,10 @@ def _other_confidence(verdict: Verdict) -> str:
         return ""
     decimals = max(1, -math.floor(math.log10(100 * (1 - verdict.confidence))))
     return f" at {verdict.confidence:.{decimals}%}"
+
+
+def _count(verdict: Verdict) -> str:
+    return f"n = {verdict.n}" + ("" if verdict.unit == "seed" else f" {name_units(verdict.unit)}")
 
 
 def _wins(verdict: Verdict) -> str:

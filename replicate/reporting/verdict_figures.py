@@ -13,6 +13,7 @@ from replicate.reporting import plotting, verdict_display
 from replicate.reporting.outputs import Outputs
 from replicate.reporting.verdict_display import BADGES
 from replicate.verdicts.judge import Verdict
+from replicate.verdicts.parts import name_units
 
 FOREST, MAP = "verdicts", "claims"
 INKS = {
@@ -46,7 +47,8 @@ def _draw_forest(verdicts: Sequence[Verdict]) -> Figure:
     """Give each unit a panel. A claim's text stands above its interval, to fit a narrow page."""
     panels = defaultdict(list)
     for verdict in verdicts:
-        unit = {"binomial": "share of seeds", "one-sample": verdict.metric}.get(verdict.test or "")
+        share = f"share of {name_units(verdict.unit)}"
+        unit = {"binomial": share, "one-sample": verdict.metric}.get(verdict.test or "")
         text = f"{BADGES[verdict.verdict][0]} {verdict_display.title(verdict)}"
         lines = textwrap.wrap(text, CHARACTERS_PER_LINE, max_lines=3, placeholder=" …")
         panels[unit or f"difference in {verdict.metric}"].append((verdict, lines))

@@ -1,1 +1,1 @@
-"""Optuna searches, replayed from the store."""
+"""Searches for the best parameter values, replayed from the store."""

@@ -1,6 +1,8 @@
 """The candidates of a search, and the contests in which they meet."""
 
-from dataclasses import dataclass, field
+import math
+import sys
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from replicate.planning.plan import Condition, Plan
@@ -10,7 +12,7 @@ from trainables.contract import Run
 from trainables.stopping import StopRule
 from trainables.values import Value
 
-State = Literal["pending", "stopped", "diverged", "timed out", "complete"]
+State = Literal["pending", "stopped", "diverged", "timed out", "failed", "complete"]
 
 
 @dataclass
@@ -24,18 +26,30 @@ class Candidate:
     score: float | None = None
     stopped_at: float | None = None  # the step, if its first runs were ended early
 
+    def merit(self, search: Search) -> tuple[float, float]:
+        """Order the judged: those that lost, the stopped by how far they came, and the complete."""
+        if self.state == "complete":
+            return math.inf, search.sign * (self.score or 0)
+        if self.state == "stopped":
+            reached = sys.float_info.max if self.stopped_at is None else self.stopped_at
+            return reached, search.sign * (self.first_look or 0)
+        return -math.inf, 0
+
 
 @dataclass
 class Contest:
-    """The search for one winner, who serves all of `conditions`."""
+    """One repeat of the search for one winner, who serves all of `conditions`."""
 
     conditions: list[Condition]
     space: Space
+    repeat: int = 0
+    positions: tuple[int, ...] = ()  # of the conditions in the plan; the same in every repeat
+    start: list[dict[str, Any]] = field(default_factory=list)  # the points to try first
     candidates: list[Candidate] = field(default_factory=list)
     runs: dict[str, tuple[Run[Any], Condition]] = field(default_factory=dict)  # by id
     is_over: bool = False
     winner: Candidate | None = None
-    scores_can_change: bool = False  # with an input or a timeout, while the runs keep their ids
+    scores_can_change: bool = False  # with an input or a failure, while the runs keep their ids
 
     # For stopping on steps, with one for each of a candidate's first runs.
     medians: list[Medians] = field(default_factory=list)
@@ -52,14 +66,18 @@ class Contest:
 
 def make_contests(plan: Plan, search: Search) -> list[Contest]:
     """Group the conditions that share a winner. A group with nothing to search has no contest."""
-    groups: dict[int | str, list[Condition]] = {}
+    groups: dict[int | str, list[int]] = {}
     for position, condition in enumerate(plan.conditions):
         variant = condition.variant if search.variants else ""
-        groups.setdefault(position if search.per_condition else variant, []).append(condition)
+        groups.setdefault(position if search.per_condition else variant, []).append(position)
     contests = []
-    for group in groups.values():
+    for positions in groups.values():
+        group = [plan.conditions[position] for position in positions]
         known = {name for one in group for name in plan.sources[one.source].rules.listed}
         offered = search.space_of(group[0].variant)
         if space := {name: dimension for name, dimension in offered.items() if name in known}:
-            contests.append(Contest(group, space))
+            for repeat in range(plan.study.repeats):
+                conditions = [replace(one, repeat=repeat) for one in group]
+                start = search.start_of(group[0].variant, space)
+                contests.append(Contest(conditions, space, repeat, tuple(positions), start))
     return contests

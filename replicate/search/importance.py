@@ -9,7 +9,7 @@ from optuna.importance import PedAnovaImportanceEvaluator
 from optuna.trial import create_trial
 
 from replicate.planning.search_space import Dimension, Space
-from replicate.search.sampler import distribution, quiet_optuna
+from replicate.search.tpe import distribution, quiet_optuna
 
 BEST_SHARE = 0.25
 RESAMPLES = 40

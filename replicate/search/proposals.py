@@ -1,21 +1,30 @@
-"""A contest's next batch of candidates. It is stored, so that a new Optuna cannot undo a search."""
+"""A contest's batches and its winner. They are stored, so that no new library can undo a search."""
 
 import hashlib
 import json
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from replicate.planning.old_headers import FIRST_SEARCH_METHODS
 from replicate.planning.plan import Plan
 from replicate.planning.search_space import Search
-from replicate.search.candidate import Contest
+from replicate.search.candidate import Candidate, Contest, make_contests
 from replicate.storage.ledger import Ledger
+from replicate.storage.store import Store
 
 _POINTS = TypeAdapter(list[dict[str, Any]])
 # The first release's keys lack these, and so every key does while they are at their defaults.
-LATER_SETTINGS = {"step": "last", "log_integer": None, "on_steps": False, "from_step": None}
+LATER_SETTINGS: dict[str, Any] = {
+    "step": "last",
+    "log_integer": None,
+    "on_steps": False,
+    "from_step": None,
+}
+LATER_SETTINGS |= {"sampler": "tpe", "winner": "best", "start": []}
 KEYED_OUTCOMES = ("number", "values", "state", "first_look", "score")
 
 log = logging.getLogger(__name__)
@@ -25,7 +34,7 @@ def next_batch(
     contest: Contest, search: Search, plan: Plan, ledger: Ledger
 ) -> list[dict[str, Any]]:
     """Return the points to try next, or none once the space is covered."""
-    key = _key(contest, search, plan)
+    key = f"{_folder(contest, search, plan)}/{_stage(contest)}.json"
     file = ledger.store.file(key)
     if (content := file.read()) is not None:
         with suppress(ValidationError):
@@ -34,32 +43,63 @@ def next_batch(
             if fits and (points or contest.candidates):
                 return points
         log.warning(f"{file} is damaged, so its candidates are proposed again.")
-    from replicate.search.sampler import propose
+    from replicate.search.sampler import propose  # which takes a second to import
 
-    points = propose(search, contest.space, contest.candidates)
+    points = propose(search, contest)
     ledger.unsaved[key] = json.dumps(points).encode()
     return points
 
 
-def _key(contest: Contest, search: Search, plan: Plan) -> str:
-    """Hash all that the batch depends on. Another variant's space is no part of that."""
+def find_winner(contest: Contest, search: Search, plan: Plan, ledger: Ledger) -> Candidate | None:
+    complete = {one.number: one for one in contest.candidates if one.state == "complete"}
+    if search.winner == "best" or not complete:
+        return max(complete.values(), key=lambda one: one.merit(search), default=None)
+    key = f"{_folder(contest, search, plan)}/winner-{_stage(contest)}.json"
+    with suppress(ValueError, KeyError):
+        return complete[int(ledger.store.file(key).read() or b"")]
+    from replicate.search.sampler import fitted_winner
+
+    winner = fitted_winner(search, contest.space, list(complete.values()))
+    ledger.unsaved[key] = str(winner.number).encode()
+    return winner
+
+
+def with_stored_defaults(plan: Plan, store: Store) -> Plan:
+    """Let a search that was stored before format 3 keep what its study file leaves unsaid."""
+    if not (search := plan.study.search):
+        return plan
+    defaults = FIRST_SEARCH_METHODS | {"seeds": 3}
+    unsaid = {key: value for key, value in defaults.items() if key not in search.model_fields_set}
+    earlier = search.model_copy(update=unsaid)
+    if search.has_first_methods or not earlier.has_first_methods:
+        return plan
+    firsts = [contest for contest in make_contests(plan, earlier) if contest.repeat == 0]
+    if not any(store.file(_folder(one, earlier, plan)).entries() for one in firsts):
+        return plan
+    return replace(plan, study=plan.study.model_copy(update={"search": earlier}))
+
+
+def _folder(contest: Contest, search: Search, plan: Plan) -> str:
+    """Hash all that a contest's course depends on. Another variant's space is no part of that."""
     pairs = [(plan.sources[one.source], one) for one in contest.conditions]
     names = dict.fromkeys((one.model.name, one.ids.version, one.data.hash) for one, _ in pairs)
-    of_contest = search.model_copy(update={"space": contest.space})
+    of_contest = search.model_copy(update={"space": contest.space, "start": contest.start})
     identity = [
         [part for name in names for part in name],
         _without_later_defaults(
-            of_contest.model_dump(exclude={"candidates", "replicate", "variants"})
+            of_contest.model_dump(exclude={"candidates", "replicate", "variants", "repeats"})
         ),
         [source.ids.identifying(condition.values) for source, condition in pairs],
+        *([contest.repeat] if contest.repeat else []),
     ]
-    key = f"searches/{_digest(identity)}/{len(contest.candidates)}"
-    if contest.scores_can_change:
-        outcomes = [
-            {name: getattr(one, name) for name in KEYED_OUTCOMES} for one in contest.candidates
-        ]
-        key += f"-{_digest(outcomes)}"
-    return f"{key}.json"
+    return f"searches/{_digest(identity)}"
+
+
+def _stage(contest: Contest) -> str:
+    if not contest.scores_can_change:
+        return str(len(contest.candidates))
+    outcomes = [{name: getattr(one, name) for name in KEYED_OUTCOMES} for one in contest.candidates]
+    return f"{len(contest.candidates)}-{_digest(outcomes)}"
 
 
 def _without_later_defaults(settings: dict[str, Any]) -> dict[str, Any]:

@@ -5,16 +5,17 @@ neither the number of workers nor an interruption can change a search.
 """
 
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 from replicate.planning.plan import Condition, Plan
-from replicate.planning.search_space import EarlyStopping, Search
-from replicate.search.candidate import Candidate, Contest, make_contests
+from replicate.planning.search_space import MAX_REPEATS, MAX_SEEDS, EarlyStopping, Search
+from replicate.search.candidate import Candidate, Contest, State, make_contests
 from replicate.search.medians import Medians
-from replicate.search.proposals import next_batch
+from replicate.search.proposals import find_winner, next_batch
 from replicate.search.scoring import curve_of, mean_score
 from replicate.storage.ledger import Ledger
 from replicate.storage.record import Record
@@ -22,6 +23,16 @@ from trainables.contract import Run
 from trainables.stopping import StopRule
 
 FIRST_SEED = 1_000_000  # a replication's seeds start at 0, and a study has no more runs than this
+BLOCKS_OF_SEEDS = 2_000_000  # so that every seed fits a 32-bit integer
+FAILURES_BEFORE_STOP = 8
+
+
+def tuning_seeds(search: Search, contest: Contest, count: int) -> range:
+    """Give each repeat of each sampler seed a block of seeds of its own."""
+    sampler_seed = 0 if search.has_first_methods else search.sampler_seed
+    block = (sampler_seed * MAX_REPEATS + contest.repeat) % BLOCKS_OF_SEEDS
+    first = FIRST_SEED + block * MAX_SEEDS
+    return range(first, first + count)
 
 
 class SearchReplay:
@@ -30,8 +41,8 @@ class SearchReplay:
     def __init__(self, plan: Plan, settings: Search, ledger: Ledger) -> None:
         self.settings, self._ledger = settings, ledger
         self._plan = replace(plan, wants_weights=False)
-        self.contests = make_contests(plan, settings)
-        self.timed_out: set[str] = set()  # runs that are not tried again: their candidates lost
+        self.broken: set[str] = set()  # the failed runs of a method that no candidate can run
+        self._start()
 
     @property
     def runs(self) -> dict[str, tuple[Run[Any], Condition]]:
@@ -40,30 +51,57 @@ class SearchReplay:
 
     @property
     def is_over(self) -> bool:
-        return all(contest.is_over for contest in self.contests)
+        return all(contest.is_over for contest in self.contests) and not self.broken
+
+    @property
+    def lost(self) -> set[str]:
+        """The runs that are not tried again, as they timed out or failed on their own."""
+        return self._lost.keys() - self.broken
 
     def variant_of(self, contest: Contest) -> str:
         """Name the variant that sets a contest apart from the others, if there are others."""
-        return contest.conditions[0].variant if self.contests[1:] else ""
+        has_others = any(one.positions != contest.positions for one in self.contests)
+        return contest.conditions[0].variant if has_others else ""
 
     def winning_conditions(self) -> list[Condition]:
-        """Give each condition its winner's values. One with nothing to search stays as it is."""
-        winners = {
-            id(one): contest.winner for contest in self.contests for one in contest.conditions
-        }
+        """Give each condition each repeat's winner. One with nothing to search stays as it is."""
+        contests = {(at, one.repeat): one for one in self.contests for at in one.positions}
         chosen = []
-        for condition in self._plan.conditions:
-            if id(condition) not in winners:
-                chosen.append(condition)
-            elif winner := winners[id(condition)]:
-                chosen.append(self._with(condition, winner.values))
+        for position, condition in enumerate(self._plan.conditions):
+            for repeat in range(self._plan.study.repeats):
+                own, contest = replace(condition, repeat=repeat), contests.get((position, repeat))
+                if not contest:
+                    chosen.append(own)
+                elif contest.winner:
+                    chosen.append(self._with(own, contest.winner.values))
         return chosen
 
     def advance(self) -> None:
         self._files = self._ledger.store.record_files()  # once, as on S3 a listing is a request
+        if self.broken:  # those runs have been tried again, and may no longer lose
+            self._start()
         for contest in self.contests:
             while not contest.is_over and self._settle_batch(contest):
                 self._go_on(contest)
+        self.broken = self._find_broken()
+
+    def _start(self) -> None:
+        self.contests = make_contests(self._plan, self.settings)
+        self._lost: dict[str, State] = {}  # by the run's id
+
+    def _find_broken(self) -> set[str]:
+        """Where every run fails, in all repeats, the fault is the script's and no candidate's."""
+        methods = defaultdict(list)
+        for contest in self.contests:
+            methods[contest.positions].append(contest)
+        broken: set[str] = set()
+        records = self._ledger.records
+        for contests in methods.values():
+            tried = [records[key] for one in contests for key in one.runs if key in records]
+            is_enough = len(tried) >= FAILURES_BEFORE_STOP or all(one.is_over for one in contests)
+            if is_enough and all(one.status == "failed" and not one.timeout for one in tried):
+                broken.update(record.run_id for record in tried)
+        return broken
 
     def _go_on(self, contest: Contest) -> None:
         """Add the next batch, or end the contest if its budget or its space is used up."""
@@ -74,8 +112,7 @@ class SearchReplay:
             contest.rules = [medians.rule(search) for medians in contest.medians]
             return
         contest.is_over = True
-        complete = [one for one in contest.candidates if one.state == "complete"]
-        contest.winner = max(complete, key=lambda one: search.sign * (one.score or 0), default=None)
+        contest.winner = find_winner(contest, search, self._plan, self._ledger)
 
     def _settle_batch(self, contest: Contest) -> bool:
         """Judge the pending candidates as far as their runs allow. Return whether none is left."""
@@ -129,8 +166,8 @@ class SearchReplay:
 
     def _score(self, candidate: Candidate, records: Sequence[Record]) -> float | None:
         """Score a candidate, or rule it out and return None."""
-        if any(record.run_id in self.timed_out for record in records):
-            candidate.state = "timed out"
+        if losses := [self._lost[one.run_id] for one in records if one.run_id in self._lost]:
+            candidate.state = losses[0]
         elif any(record.status == "diverged" for record in records):
             candidate.state = "diverged"
         else:
@@ -148,23 +185,25 @@ class SearchReplay:
         """Plan a candidate's runs. Return their records, or nothing while any is missing."""
         values = {**candidate.values, **(changes or {})}
         conditions = [self._with(condition, values) for condition in contest.conditions]
-        made = self._plan.make_runs(conditions, range(FIRST_SEED, FIRST_SEED + n_seeds))
+        made = self._plan.make_runs(conditions, tuning_seeds(self.settings, contest, n_seeds))
         runs = [replace(run, stop=rule) for run, rule in zip_longest(made, rules)]
         runs = self._ledger.require(runs, self._files, self.settings.needs_curves)
         contest.runs |= {
             run.id: (run, condition)
             for run, condition in zip(runs, conditions * n_seeds, strict=True)
         }
-        self.timed_out.update(filter(self._has_timed_out, (run.id for run in runs)))
-        if not all(run.id in self.timed_out or self._ledger.is_stored(run) for run in runs):
+        self._lost |= {run.id: loss for run in runs if (loss := self._loss(run.id))}
+        if not all(run.id in self._lost or self._ledger.is_stored(run) for run in runs):
             return []
         records = [self._ledger.records[run.id] for run in runs]
-        contest.scores_can_change |= any(record.inputs or record.timeout for record in records)
+        contest.scores_can_change |= any(one.inputs or one.status == "failed" for one in records)
         return records
 
-    def _has_timed_out(self, run_id: str) -> bool:
+    def _loss(self, run_id: str) -> State | None:
         record, limit = self._ledger.records.get(run_id), self._plan.study.timeout
-        return bool(record and record.timeout and limit and limit <= record.timeout)
+        if record and record.timeout and limit and limit <= record.timeout:
+            return "timed out"
+        return "failed" if record and self._ledger.decisions.has_failed_alone(record) else None
 
     def _with(self, condition: Condition, values: Mapping[str, Any]) -> Condition:
         return condition.changed(self._plan.sources[condition.source], values)

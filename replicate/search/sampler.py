@@ -1,75 +1,111 @@
-"""Asks Optuna for a batch of candidates, as a pure function of those before it."""
+"""Proposes a contest's next batch and names its winner, as pure functions of its candidates."""
 
-import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Sequence
 
 import numpy as np
-import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
-from optuna.trial import FrozenTrial, TrialState, create_trial
+from scipy import special
+from scipy.stats import qmc, rankdata
+from threadpoolctl import threadpool_limits
 
-from replicate.planning.search_space import Dimension, Search, Space
-from replicate.search.candidate import Candidate
+from replicate.planning.search_space import Search, Space
+from replicate.search.candidate import Candidate, Contest
+from replicate.search.gaussian_process import GaussianProcess
 from replicate.search.points import Point, identity, nearest_untried
+from replicate.search.unit_cube import Floats, UnitCube
+
+FEWEST_TO_FIT, MOST_SPREAD_OUT = 4, 8  # candidates before the first fit, by the dimensions
+MOST_FITTED = 128  # as a fit's cost grows with the cube of its candidates
+# The options among which the Gaussian process picks: anywhere, and near the best candidates.
+OPTIONS_ANYWHERE, OPTIONS_NEARBY, LEADERS = 300, 600, 5
+WEIGHT_OF_OWN_LEAD = 0.5
+STEP_SIZES = (0.2, 0.1, 0.03)
 
 
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about experimental options, and lists
-            yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-
-
-def propose(search: Search, space: Space, earlier: Sequence[Candidate]) -> list[Point]:
+def propose(search: Search, contest: Contest) -> list[Point]:
     """Return a batch of new points, or fewer if the space has no more."""
-    with quiet_optuna():
-        distributions = {name: distribution(dimension) for name, dimension in space.items()}
-        sampler = optuna.samplers.TPESampler(
-            seed=int(
-                np.random.SeedSequence([search.sampler_seed, len(earlier)]).generate_state(1)[0]
-            ),
-            n_startup_trials=max(4, 2 * len(space)),
-            constant_liar=True,  # so that the candidates of one batch spread out
-        )
-        study = optuna.create_study(direction=search.goal, sampler=sampler)
-        study.add_trials([_as_trial(candidate, distributions) for candidate in earlier])
-        asked = [study.ask(distributions).params for _ in range(search.batch)]
-    tried, points = {identity(candidate.values) for candidate in earlier}, []
-    for proposed in asked:
-        if (point := nearest_untried(proposed, space, tried)) is None:
+    space, earlier = contest.space, contest.candidates
+    given = contest.start[len(earlier) :][: search.batch]
+    spread_out = _quasi_random(search, contest, search.batch)
+    points = [
+        nearest_untried(filler, space, ()) | point  # type: ignore[operator]
+        for point, filler in zip(given, spread_out, strict=False)
+    ]
+    count, fewest = (
+        search.batch - len(points),
+        np.clip(2 * len(space), FEWEST_TO_FIT, MOST_SPREAD_OUT),
+    )
+    if search.sampler == "tpe":
+        from replicate.search import tpe
+
+        proposed = tpe.propose(search, contest, count)
+    elif search.sampler == "gp" and len(earlier) >= fewest:
+        proposed = _most_promising(search, contest, count)
+    else:
+        proposed = []
+    tried = {identity(point) for point in (*(one.values for one in earlier), *points)}
+    for point in [*proposed, *spread_out[len(points) :]][:count]:
+        if (untried := nearest_untried(point, space, tried)) is None:
             break
-        tried.add(identity(point))
-        points.append(point)
+        tried.add(identity(untried))
+        points.append(untried)
     return points
 
 
-def distribution(dimension: Dimension) -> BaseDistribution:
-    if dimension.choice:
-        return CategoricalDistribution(dimension.choice)
-    low, high = dimension.extremes
-    kind = IntDistribution if dimension.is_whole else FloatDistribution
-    return kind(low, high, log=dimension.is_log)
+def fitted_winner(search: Search, space: Space, complete: Sequence[Candidate]) -> Candidate:
+    """Choose by a fit to the ranks, in which its neighbours confirm a score or show its luck.
+
+    A candidate's own lead counts too, as ranks would hide one that is far ahead of all others.
+    """
+    best = sorted(complete, key=lambda one: -search.sign * (one.score or 0))[:MOST_FITTED]
+    if len(best) < FEWEST_TO_FIT:
+        return best[0]
+    cube, scores = UnitCube(space), np.array([search.sign * (one.score or 0) for one in best])
+    rows, leads = cube.rows([one.values for one in best]), np.maximum(scores - np.median(scores), 0)
+    with threadpool_limits(1):
+        fit = GaussianProcess(rows, _normal_scores(scores), cube.is_unordered)
+    return best[int(np.argmax(fit.fitted + WEIGHT_OF_OWN_LEAD * leads / (leads.std() or 1)))]
 
 
-def _as_trial(candidate: Candidate, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    """TPE ranks pruned trials below complete ones, by how far they came and then by their value."""
-    is_stopped = candidate.state == "stopped" and candidate.first_look is not None
-    step = sys.maxsize if candidate.stopped_at is None else int(candidate.stopped_at)
-    return create_trial(
-        state=TrialState.COMPLETE if candidate.state == "complete" else TrialState.PRUNED,
-        value=candidate.score,
-        params=candidate.values,
-        distributions=distributions,
-        intermediate_values={step: candidate.first_look or 0.0} if is_stopped else {},
+def _normal_scores(values: Floats) -> Floats:
+    scores: Floats = special.ndtri(rankdata(values) / (len(values) + 1))
+    return scores
+
+
+def _quasi_random(search: Search, contest: Contest, count: int) -> list[Point]:
+    """Go on along the contest's own scrambled Sobol sequence."""
+    rng, start = (
+        np.random.default_rng([search.sampler_seed, contest.repeat]),
+        len(contest.candidates),
     )
+    rows = qmc.Sobol(len(contest.space), seed=rng).random_base2(math.ceil(math.log2(start + count)))
+    return UnitCube(contest.space).points(rows[start : start + count])
+
+
+def _most_promising(search: Search, contest: Contest, count: int) -> list[Point]:
+    """Fit the candidates' ranks, so that neither a wild score nor a lost candidate misleads."""
+    merits = [one.merit(search) for one in contest.candidates]
+    order = {merit: position for position, merit in enumerate(sorted(set(merits)))}
+    if len(order) == 1:
+        return []
+    rng = np.random.default_rng([search.sampler_seed, contest.repeat, len(merits)])
+    cube, ranks = UnitCube(contest.space), rankdata([order[merit] for merit in merits])
+    tried = cube.rows([one.values for one in contest.candidates])
+    best, others = np.split(np.argsort(-ranks, kind="stable"), [MOST_FITTED // 2])
+    chosen = np.r_[best, rng.permutation(others)[: MOST_FITTED // 2]]
+    with threadpool_limits(1):
+        fit = GaussianProcess(tried[chosen], _normal_scores(ranks[chosen]), cube.is_unordered)
+        options = _options(cube, tried[chosen][np.argsort(-fit.fitted)[:LEADERS]], tried, rng)
+        return cube.points(options[fit.most_promising(options, count)])
+
+
+def _options(cube: UnitCube, leaders: Floats, tried: Floats, rng: np.random.Generator) -> Floats:
+    near = rng.choice(leaders, OPTIONS_NEARBY)
+    stepped = near + rng.normal(size=near.shape) * rng.choice(STEP_SIZES, (len(near), 1))
+    moved = np.where(rng.random(near.shape) < 0.5, stepped, rng.random(near.shape))
+    near = np.where(rng.random(near.shape) < 0.1 + 1.5 / near.shape[1], moved, near)
+    options = cube.snapped(np.r_[rng.random((OPTIONS_ANYWHERE, near.shape[1])), near])
+    distinct = {row.round(9).tobytes(): row for row in options}
+    for row in tried:
+        distinct.pop(row.round(9).tobytes(), None)
+    return np.array(list(distinct.values())).reshape(-1, near.shape[1])

@@ -1,4 +1,4 @@
-"""What users have decided about stored records, with --recompute, --accept-changes and `prune`.
+"""What has been decided about stored records: by a user's options, by `prune`, or by a search.
 
 A record never changes. A decision is a file beside it, and so it outlives an interrupted command.
 """
@@ -26,6 +26,7 @@ class Decisions:
         self._set_aside: dict[str, str] = {}  # the latest such decision, by the record's key
         self._accepted: dict[str, list[Changes]] = defaultdict(list)
         self._pruned: dict[str, list[str]] = {}  # the names of deleted files, by their folder's key
+        self._failed_alone: set[str] = set()  # the keys of records
         for name, decision in store.documents("decisions").items():
             self._apply(name, decision)
 
@@ -46,6 +47,13 @@ class Decisions:
             return record
         unkept = [*json.loads(record.unkept or "[]"), *self._pruned[record.run_folder]]
         return replace(record, run_folder=None, unkept=json.dumps(unkept))
+
+    def has_failed_alone(self, record: Record) -> bool:
+        return record.status == "failed" and record.key in self._failed_alone
+
+    def note_failure_alone(self, record: Record) -> None:
+        """Keep that a search's run has failed again, with no other run beside it."""
+        self._decide({"failed_alone": [record.key]})
 
     def prune(self, names_by_folder: dict[str, list[str]]) -> None:
         if names_by_folder:
@@ -70,6 +78,7 @@ class Decisions:
 
     def _apply(self, name: str, decision: dict[str, Any]) -> None:
         self._set_aside |= dict.fromkeys(decision.get("set_aside", ()), name)
+        self._failed_alone.update(decision.get("failed_alone", ()))
         self._pruned |= decision.get("pruned", {})
         for group in decision.get("accepted", ()):
             for key in group["records"]:

@@ -26,17 +26,19 @@ class Look(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    question: str  # a hash of the claim's kind, bounds, metrics and steps
+    question: str  # a hash of the claim's kind, bounds, metrics, steps and ways of choosing
     values: str  # a short hash of each run's seed and value, with spaces between them
+    conditions: int  # the runs that it read of each seed
     declared: tuple[int, ...] = Field(min_length=1)  # the numbers of seeds that it might have had
     taken: tuple[int, ...]  # those that it had
+    repeats: int = 1  # of the study's search
     is_open: bool
     taken_at: datetime
     claim: str = ""  # its words then, for a reader of the file
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        return self.question, self.values, self.declared, self.is_open
+        return self.question, self.values, self.declared, self.repeats, self.is_open
 
 
 def read_looks(store: Store) -> list[Look]:

@@ -42,16 +42,20 @@ class Chooser:
     def read(self, rows: Rows) -> tuple[Rows, Floats, Selector]:
         """Return the run and the value that is chosen for each seed, and the last seed's choice.
 
-        The runs are in the order of their seeds. Each value of `mean_over` chooses for itself.
+        The runs are in the order of their seeds. Each value of `mean_over` chooses for itself, and
+        so does each repeat of a search, which keeps the repeats independent.
         """
         chosen, values, last_choice = [], [], {}
-        for cell in self.scores.split(rows, self.claim.mean_over).values():
+        apart = (
+            self.claim.mean_over + ["search_repeat"] * self.scores.results.header.counts_searches
+        )
+        for cell in self.scores.split(rows, apart).values():
             options = self._options(cell)
             best = choose_by_earlier_seeds(options.merits, ~np.isnan(options.rows))
             tested = SEEDS_THAT_ONLY_CHOOSE + np.arange(len(best)), best
             chosen.append(options.rows[tested].astype(np.intp))
             values.append(options.values[tested])
-            if len(best) and not self.claim.mean_over:
+            if len(best) and not apart:
                 last_choice = options.names[best[-1]]
         return np.concatenate(chosen), np.concatenate(values), last_choice
 

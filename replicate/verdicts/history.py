@@ -3,13 +3,16 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import chain
+from typing import Any
 
 from replicate.planning.claims import Claim
+from replicate.planning.header import Header
 from replicate.storage.looks import Look
 from replicate.verdicts.samples import Samples
-from replicate.verdicts.sequential import Schedule
+from replicate.verdicts.sequential import Schedule, Size
 
 
 @dataclass(frozen=True)
@@ -18,35 +21,44 @@ class ClaimHistory:
 
     question: str
     values: str
+    conditions: int
     declared: tuple[int, ...]  # this command's looks
+    repeats: int
     earlier: Sequence[Look] = ()
     same: Sequence[Look] = ()  # this very look, if a command has taken it before
 
     def schedule(self, seeds: int) -> Schedule:
         """Give the looks that count against the one at these seeds, and that one."""
         left_open = [look for look in self.earlier if look.is_open]
-        schedule = Schedule(left_open[0].declared if left_open else self.declared)
-        for count in (*(count for look in left_open for count in look.taken), *self._up_to(seeds)):
-            schedule = schedule.with_look(count)
+        first = left_open[0] if left_open else self
+        schedule = Schedule(first.declared, first.repeats)
+        for size in self._sizes(left_open, seeds):
+            schedule = schedule.with_look(*size)
         return schedule
 
     def number(self, seeds: int) -> int:
         """Say which look the one at these seeds is, from 1."""
-        counts = [count for look in self.earlier for count in look.taken]
-        return list(dict.fromkeys([*counts, *self._up_to(seeds)])).index(seeds) + 1
+        return self._sizes(self.earlier, seeds).index(Size(seeds, self.repeats)) + 1
 
     def with_present(self, claim: Claim, seeds: int, is_open: bool) -> list[Look]:
         """List the looks that it takes to judge the claim in the same way elsewhere."""
         present = Look(
             question=self.question,
             values=self.values,
+            conditions=self.conditions,
             declared=self.declared,
             taken=self._up_to(seeds),
+            repeats=self.repeats,
             is_open=is_open,
             taken_at=datetime.now(UTC),
             claim=claim.claim,
         )
         return [*self.earlier, *self.same, present]
+
+    def _sizes(self, earlier: Sequence[Look], seeds: int) -> list[Size]:
+        sizes = [Size(count, look.repeats) for look in earlier for count in look.taken]
+        sizes += [Size(count, self.repeats) for count in self._up_to(seeds)]
+        return list(dict.fromkeys(sizes))
 
     def _up_to(self, seeds: int) -> tuple[int, ...]:
         return self.declared[: self.declared.index(seeds) + 1]
@@ -65,28 +77,56 @@ class History:
                 self._by_value[one].append(position)
 
     def of(self, claim: Claim, samples: Samples, declared: tuple[int, ...]) -> ClaimHistory:
-        """Find the looks that saw a part of these samples' values, or all of them and more."""
-        reads = sorted(f"{one.metric} {_spelt(one.step)}" for one in samples.taken.values())
-        question = _hash(repr([claim.kind, claim.margin, claim.value, reads]))
-        has_seeds = samples.scores.results.header.has_seeds
-        seen = Counter(
-            f"{seed if has_seeds else ''} {value:.6g}" for seed, value in samples.observed
-        )
-        hashes = {_hash(f"{text} {copy}") for text, count in seen.items() for copy in range(count)}
-        values = " ".join(sorted(hashes))
+        """Find the looks at this question that saw these values, on the seeds that both have.
 
-        earlier: list[Look] = []
-        same: list[Look] = []
-        related = {position for one in hashes for position in self._by_first.get(one, ())}
-        related.update(self._by_value.get(min(hashes, default=""), ()))
-        for look, theirs in (self._looks[position] for position in sorted(related)):
-            if look.question != question:
-                continue
-            if (look.values, look.declared) == (values, declared):
-                same.append(look)
-            elif not same and (theirs <= hashes or hashes <= theirs):
-                earlier.append(look)
-        return ClaimHistory(question, values, declared, earlier, same)
+        They may have had other conditions too, or fewer, as when a list in the claim has changed.
+        """
+        header = samples.scores.results.header
+        question, repeats = _question(claim, samples), header.study.repeats
+        by_seed = _hashes_by_seed(samples.observed, header)
+        hashes = frozenset(chain(*by_seed))
+        conditions = round(len(samples.observed) / max(samples.n_seeds, 1))
+        found = ClaimHistory(question, " ".join(sorted(hashes)), conditions, declared, repeats)
+
+        positions = {position for one in hashes for position in self._by_first.get(one, ())}
+        positions.update(self._by_value.get(min(by_seed[0]), ()) if by_seed else ())
+        related = [
+            look
+            for look, theirs in (self._looks[position] for position in sorted(positions))
+            if look.question == question
+            and (theirs <= hashes or theirs.issuperset(chain(*by_seed[: look.declared[0]])))
+        ]
+        # Where the claim has had a look of its own, that of a wider or narrower one does not count.
+        own = {(look.declared, look.repeats) for look in related if look.conditions == conditions}
+        related = [
+            look
+            for look in related
+            if look.conditions == conditions or (look.declared, look.repeats) not in own
+        ]
+        present = (found.values, declared, repeats)
+        same = [look for look in related if (look.values, look.declared, look.repeats) == present]
+        return replace(
+            found, earlier=related[: related.index(same[0])] if same else related, same=same
+        )
+
+
+def _question(claim: Claim, samples: Samples) -> str:
+    reads = sorted({f"{one.metric} {_spelt(one.step)}" for one in samples.taken.values()})
+    choices = bool(claim.best_over), claim.chosen_by and claim.chosen_by.metric
+    bounds = claim.margin, claim.value
+    return _hash(repr([claim.kind, bounds, reads, choices, claim.over_items is False]))
+
+
+def _hashes_by_seed(observed: Sequence[tuple[Any, float]], header: Header) -> list[list[str]]:
+    """Hash each value with its seed. Rows that have no seed all count as the first."""
+    by_seed: dict[Any, list[str]] = defaultdict(list)
+    for (seed, value), count in Counter(
+        (seed if header.has_seeds else "", f"{value:.6g}") for seed, value in observed
+    ).items():
+        # Only each winner's first seed stays its own when a search gets more repeats.
+        if not header.study.search or int(seed) < header.study.repeats:
+            by_seed[seed] += [_hash(f"{seed} {value} {copy}") for copy in range(count)]
+    return [by_seed[seed] for seed in sorted(by_seed)]
 
 
 def _spelt(step: float | str | None) -> str:

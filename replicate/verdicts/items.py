@@ -118,4 +118,5 @@ def with_item_luck(
         error=math.sqrt(variance),
         df=max(df, min(mean.df, k - 1)),
         error_from_items=math.sqrt(from_items),
+        over_seeds=mean,
     )

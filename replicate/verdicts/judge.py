@@ -14,17 +14,25 @@ from replicate.planning.header import Header
 from replicate.storage.looks import Look
 from replicate.verdicts import statistics
 from replicate.verdicts.choosing import SEEDS_THAT_ONLY_CHOOSE
+from replicate.verdicts.contests import contests_of
 from replicate.verdicts.history import ClaimHistory, History
 from replicate.verdicts.parts import Part, judge_parts, mean_of_parts
 from replicate.verdicts.results import Results
 from replicate.verdicts.samples import Sample, Samples
 from replicate.verdicts.scope import describe_scope
 from replicate.verdicts.scores import NotTestableError, Scores
-from replicate.verdicts.sequential import Schedule
+from replicate.verdicts.sequential import Schedule, Size
 from replicate.verdicts.statistics import ALPHA, POWER
+from trainables.errors import plural
 
 Ruling = Literal["supported", "contradicted", "inconclusive", "pending", "not testable"]
 SEEDS_FORESEEN = np.geomspace(1, 10, 48)  # times those used; beyond that, a forecast is noise
+ADVICE = {
+    "items": "most of its interval is the luck of the test items: add items, not seeds",
+    "searches": "more searches would help it, and more seeds alone would not: raise repeats",
+    "seeds": "most of its interval is the luck of the seeds, so more seeds would help it",
+}
+LOST = ("failed", "timed out", "diverged")  # the states of candidates that have no score
 
 
 @dataclass
@@ -48,6 +56,7 @@ class Verdict:
     p: float | None = None
     p_holm: float | None = None
     n: int = 0
+    seeds: int = 0  # behind n, where that counts searches
     a_wins: int | None = None
     b_wins: int | None = None
     look: int | None = None
@@ -133,7 +142,7 @@ def _judge_claim(
         str(value) if name == "variant" else f"{name}={value}" for name, value in setting.items()
     )
     blank = Verdict(
-        claim.claim, label, claim.published, header.data.kind, claim.metric, header.unit
+        claim.claim, label, claim.published, header.data.kind, claim.metric, header.verdict_unit
     )
     limits = header.study.looks if header.study.looks[1:] and not scores.results.missing else [None]
     verdict, past = blank, None
@@ -176,7 +185,7 @@ def _look(
 ) -> Verdict:
     """Fill in a blank verdict, from the look at these seeds."""
     header, schedule = samples.scores.results.header, past.schedule(seeds)
-    alpha = verdict.level = schedule.level(seeds) if seeds else ALPHA
+    alpha = verdict.level = schedule.level(seeds, past.repeats) if seeds else ALPHA
     decision = decide(parts, mean_of_parts(claim, samples, parts), alpha)
     _fill_in(verdict, decision, parts, samples)
     if reason := _why_data_cannot_speak(claim, header):
@@ -190,7 +199,7 @@ def _look(
         verdict.notes.append(f"the runs left out could decide it: {remedy}")
         verdict.low = verdict.high = None  # an interval from the survivors alone would mislead
         return verdict
-    if any(part.finding.mean.n < 2 for part in parts):
+    if any(part.finding.mean.n < max(2, header.study.repeats) for part in parts):
         verdict.notes.append(_too_few_seeds(samples, header))
         verdict.wants_seeds = True
         return verdict
@@ -205,16 +214,15 @@ def _look(
     if not header.is_pilot:
         verdict.look, verdict.looks = past.number(seeds), past.with_present(claim, seeds, is_open)
     if schedule.added:
+        searches = f" of {plural(schedule.repeats, 'repeat')}" if header.study.search else ""
         verdict.notes.append(
             f"it is look {verdict.look} at a claim that was left open at {schedule.declared[-1]} "
-            "seeds, so its interval is wider"
+            f"seeds{searches}, so its interval is wider"
         )
-    if is_open and decision.part.is_dominated_by_items:
-        verdict.notes.append(
-            "most of its interval is the luck of the test items: add items, not seeds"
-        )
+    verdict.wants_seeds = is_open and decision.part.limit == "seeds"
+    if is_open and (header.counts_searches or not verdict.wants_seeds):
+        verdict.notes.append(ADVICE[decision.part.limit])
     elif is_open:
-        verdict.wants_seeds = True
         _guess_seeds(verdict, parts, seeds, None if header.is_pilot else schedule)
     return verdict
 
@@ -230,6 +238,7 @@ def _fill_in(verdict: Verdict, decision: Decision, parts: Sequence[Part], sample
     verdict.a_wins, verdict.b_wins = part.wins or (None, None)
     verdict.test, verdict.n, verdict.bounds = part.test, finding.mean.n, finding.bounds
     verdict.confidence, verdict.parts = 1 - 2 * decision.level, len(parts)
+    verdict.seeds = samples.n_seeds if verdict.unit == "search" else verdict.n
     verdict.diverged, verdict.failed = len(samples.diverged), len(samples.failed)
     verdict.unscored = samples.unscored()
     verdict.samples, verdict.run_ids = list(samples.taken.values()), frozenset(samples.run_ids)
@@ -254,20 +263,39 @@ def _why_data_cannot_speak(claim: Claim, header: Header) -> str | None:
 
 def _qualifications(claim: Claim, samples: Samples, header: Header) -> list[str]:
     differences = samples.unnamed_differences() if header.source else []
+    lost = _count_lost_candidates(samples)
     notes = {
         "this is a pilot, whose verdicts are no findings and count as no look": header.is_pilot,
         f"its conditions also differ in {' and '.join(differences)}": differences,
         "judged on a stand-in": claim.published is not None and header.evidence == "stand-in",
         header.verdict_caveat: header.verdict_caveat,
         f"there are no runs at {' or '.join(samples.unplanned)}": samples.unplanned,
+        f"candidates that failed, timed out or diverged: {lost}": lost,
         **dict.fromkeys(samples.unscored(), True),
     }
     return [note for note, applies in notes.items() if applies]
 
 
+def _count_lost_candidates(samples: Samples) -> str:
+    """Count them for each side, if any has some: its search then had less of its budget."""
+    results = samples.scores.results
+    if not (search := results.header.study.search) or results.candidates.empty:
+        return ""
+    runs, counts = results.runs[results.runs["run_id"].isin(samples.run_ids)], {}
+    for contest in contests_of(results, search):
+        theirs = runs[[*contest.shared]].isin({key: [one] for key, one in contest.shared.items()})
+        if (theirs | runs[[*contest.shared]].isna()).all(axis=1).any():
+            counts[contest.label] = contest.candidates["candidate_state"].isin(LOST)
+    if not any(is_lost.any() for is_lost in counts.values()):
+        return ""
+    return ", ".join(f"{name} {one.sum()} of {len(one)}".strip() for name, one in counts.items())
+
+
 def _remedy_for_unscored_runs(claim: Claim, samples: Samples, header: Header) -> str | None:
     if samples.failed:
         return "run them again"
+    if samples.lacks_winner:
+        return "one of its searches found no winner, so narrow the space or add candidates"
     if claim.diverged_as is not None or not (samples.diverged or samples.lacking):
         return None
     if samples.lacking and header.source:
@@ -282,9 +310,8 @@ def _too_few_seeds(samples: Samples, header: Header) -> str:
     remedy = "add seeds, or name the value that you expect to be best"
     if any(one.step == "best" for one in choosing):
         remedy = 'add seeds, name a step, or use step = "chosen" with a chosen_by'
-    return (
-        f"an honest choice of the best needs {SEEDS_THAT_ONLY_CHOOSE + 2} seeds or more: {remedy}"
-    )
+    needed = max(SEEDS_THAT_ONLY_CHOOSE + 2, (SEEDS_THAT_ONLY_CHOOSE + 1) * header.study.repeats)
+    return f"an honest choice of the best needs {needed} seeds or more: {remedy}"
 
 
 def _remarks(claim: Claim, decision: Decision, parts: Sequence[Part], alpha: float) -> list[str]:
@@ -308,7 +335,8 @@ def _guess_seeds(
     if verdict.low is None or verdict.high is None:
         return
     counts = np.unique(np.ceil(seeds * SEEDS_FORESEEN).astype(int))[1:]
-    levels = schedule.levels_of_next(tuple(counts)) if schedule else np.full(len(counts), ALPHA)
+    sizes = tuple(map(Size, counts.tolist()))
+    levels = schedule.levels_of_next(sizes) if schedule else np.full(len(counts), ALPHA)
     power = statistics.power_to_settle([part.finding for part in parts], counts - seeds, levels)
     if len(enough := counts[power >= POWER]):
         verdict.seeds_needed = int(enough[0])

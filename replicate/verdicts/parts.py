@@ -22,9 +22,10 @@ from replicate.verdicts.items import with_item_luck
 from replicate.verdicts.results import NONE
 from replicate.verdicts.samples import Sample, Samples
 from replicate.verdicts.scores import NotTestableError
-from replicate.verdicts.statistics import ROUNDING, Finding, Interval
+from replicate.verdicts.statistics import ROUNDING, Finding, Interval, Mean
 
 Term = tuple[float, Sample]  # a sample, and the weight with which it counts
+FEWEST_FOR_A_SIGN_TEST = 6
 # Equally likely values of a normal variable, for averaging a sign test over other test items.
 NORMAL_QUANTILES = special.ndtri(np.linspace(0, 1, 401)[1::2])
 
@@ -39,7 +40,7 @@ class Part:
     wins: tuple[int, int] | None = None  # the seeds in which each side was the better
     terms: Sequence[Term] = ()  # if the estimate is the mean of their sum
     items: Literal["counted", "fixed", "none"] = "none"  # what it makes of the test items
-    is_dominated_by_items: bool = False
+    limit: Literal["seeds", "searches", "items"] = "seeds"  # whose luck is most of its interval
     is_skewed: bool = False
 
 
@@ -50,6 +51,10 @@ class Case:
     claim: Claim
     samples: Samples
     where: Selector
+
+    @property
+    def units(self) -> str:
+        return name_units(self.samples.scores.results.header.verdict_unit)
 
     def take(self, *selectors: Selector) -> Sample:
         return self.samples.take(reduce(dict.__or__, selectors, self.where))
@@ -67,12 +72,14 @@ class Case:
     def test(self, measure: str, terms: Sequence[Term], bounds: Interval) -> Part:
         """Test a sum of samples: seed by seed where they are paired, and else by Welch's test."""
         samples, groups = [sample for _, sample in terms], self.independent_groups(terms)
-        sums = [_sum(group) for group in groups]
+        by_seed = [_sum(group) for group in groups]
+        sums = list(map(self.by_unit, by_seed))
         mean = statistics.sum_of_independent([statistics.mean_of(one) for one in sums])
+        limit = self._limit(by_seed, mean)
         with_items = [sample.items for sample in samples if sample.items]
         holds_items_fixed = any(sample.holds_items_fixed for sample in samples)
         if with_items and not holds_items_fixed:
-            influences = [_influence(*pair) for pair in zip(groups, sums, strict=True)]
+            influences = [self._influence(*pair) for pair in zip(groups, by_seed, strict=True)]
             mean = with_item_luck(mean, [one for one in influences if one is not None], with_items)
         elif self.claim.over_items and mean.n:
             raise NotTestableError(f"these runs have no {self.claim.metric} per test item")
@@ -84,7 +91,7 @@ class Case:
             test="one-sample" if len(terms) == 1 else "Welch" if sums[1:] else "paired",
             terms=terms,
             items="fixed" if holds_items_fixed else "counted" if with_items else "none",
-            is_dominated_by_items=mean.is_dominated_by_items,
+            limit="items" if mean.is_dominated_by_items else limit,
             is_skewed=any(map(statistics.is_badly_skewed, sums)),
         )
         if part.test != "paired":
@@ -92,6 +99,35 @@ class Case:
         sign = 1 if self.claim.kind == "varies_less" else self.claim.sign
         won, lost = (int((side * sums[0] > ROUNDING * scale).sum()) for side in (sign, -sign))
         return replace(part, wins=(won, lost))
+
+    def by_unit(self, by_seed: "pd.Series[float]") -> "pd.Series[float]":
+        units = self.samples.units(by_seed.index)
+        return by_seed if units is by_seed.index else by_seed.groupby(units, sort=False).mean()
+
+    def _limit(
+        self, sums: Sequence["pd.Series[float]"], mean: Mean
+    ) -> Literal["seeds", "searches"]:
+        """Compare the spread of each search's own seeds with that between the searches."""
+        if not self.samples.scores.results.header.counts_searches:
+            return "seeds"
+        searches = [one.groupby(self.samples.units(one.index)) for one in sums]
+        from_seeds = sum((one.var() / one.size()).mean() / max(one.ngroups, 1) for one in searches)
+        return "seeds" if from_seeds > mean.error**2 / 2 else "searches"
+
+    def _influence(
+        self, terms: Sequence[Term], by_seed: "pd.Series[float]"
+    ) -> sparse.csr_array | None:
+        """Sum and average the terms' items as their values are. Return None if none has items."""
+        matrices = [
+            weight * sample.items.influence[sample.values.index.get_indexer(by_seed.index)]
+            for weight, sample in terms
+            if sample.items
+        ]
+        if not (matrices and len(by_seed)):
+            return None
+        units = pd.factorize(self.samples.units(by_seed.index))[0]
+        averaging = sparse.csr_array((1 / np.bincount(units)[units], (units, range(len(units)))))
+        return averaging @ reduce(add, matrices)
 
     def independent_groups(self, terms: Sequence[Term]) -> list[list[Term]]:
         groups, samples = defaultdict(list), [sample for _, sample in terms]
@@ -106,10 +142,13 @@ class Case:
 
 
 def judge_parts(claim: Claim, samples: Samples) -> list[Part]:
-    parts = []
+    parts, counts_searches = [], samples.scores.results.header.counts_searches
     for where in samples.each(claim.where):
         suffix = f", at {describe(where)}" if where else ""
         for part in KINDS[claim.kind](Case(claim, samples, where)):
+            is_too_few = part.finding.mean.n < FEWEST_FOR_A_SIGN_TEST
+            if part.test == "binomial" and (is_too_few or part.limit == "seeds"):
+                part = replace(part, limit="searches" if counts_searches else "seeds")
             parts.append(replace(part, measure=part.measure + suffix))
     return parts
 
@@ -143,9 +182,11 @@ def _usually_beats(case: Case) -> Iterator[Part]:
         first, second = case.take(a), case.take(b)
         of_means = case.compare("", [(1, first), (-1, second)], case.better_by(margin))
         if of_means.test == "paired":
-            gains = (first.values - second.values).dropna().to_numpy()
+            gains = case.by_unit((first.values - second.values).dropna()).to_numpy()
         else:  # a share of all pairs varies less than that of any one way to pair them
-            gains = np.subtract.outer(first.values.to_numpy(), second.values.to_numpy()).ravel()
+            gains = np.subtract.outer(
+                *(case.by_unit(one.values).to_numpy() for one in (first, second))
+            ).ravel()
         gains = np.sort(case.claim.sign * gains - margin - ROUNDING * _scale([first, second]))
         mean = of_means.finding.mean
         shifts = np.append(0, mean.error_from_items * NORMAL_QUANTILES)
@@ -154,7 +195,7 @@ def _usually_beats(case: Case) -> Iterator[Part]:
         by = f" by over {margin:g}" if margin else ""
         yield replace(
             of_means,
-            measure=f"share of seeds where {case.name(a)} beats {case.name(b)}{by}",
+            measure=f"share of {case.units} where {case.name(a)} beats {case.name(b)}{by}",
             finding=statistics.mostly(hits, mean.n, possible_hits),
             test="binomial",
             terms=(),
@@ -233,13 +274,17 @@ def _mcnemar(case: Case) -> Iterator[Part]:
         samples = case.take(a), case.take(b)
         _check_seed_has_effect(samples)
         first, second = map(answers, samples)
-        pairs = [first[seed].align(second[seed], join="inner") for seed in first if seed in second]
-        hits = sum(statistics.mcnemar_favours(*pair) for pair in pairs)
+        pairs = {
+            seed: first[seed].align(second[seed], join="inner") for seed in first if seed in second
+        }
+        passes = {seed: statistics.mcnemar_favours(*pair) for seed, pair in pairs.items()}
+        shares = case.by_unit(pd.Series(passes, dtype=float))
         measure = (
-            f"share of seeds where {case.name(a)} beats {case.name(b)} at "
+            f"share of {case.units} where {case.name(a)} beats {case.name(b)} at "
             f"p < {statistics.MCNEMAR_LEVEL:g}"
         )
-        yield Part(measure, statistics.mostly(hits, len(pairs)), "binomial", items="fixed")
+        finding = statistics.mostly((shares > 0.5).sum(), len(shares))
+        yield Part(measure, finding, "binomial", items="fixed")
 
 
 KINDS: dict[str, Callable[[Case], Iterator[Part]]] = {
@@ -252,6 +297,11 @@ KINDS: dict[str, Callable[[Case], Iterator[Part]]] = {
     "peaks": _peaks,
     "mcnemar": _mcnemar,
 }
+
+
+def name_units(unit: str) -> str:
+    plurals = {"seed": "seeds", "run": "runs", "search": "searches"}
+    return plurals.get(unit, f"values of {unit}")
 
 
 def describe(selector: Selector) -> str:
@@ -270,16 +320,6 @@ def describe(selector: Selector) -> str:
 
 def _sum(terms: Sequence[Term]) -> "pd.Series[float]":
     return reduce(add, (weight * sample.values for weight, sample in terms)).dropna()
-
-
-def _influence(terms: Sequence[Term], summed: "pd.Series[float]") -> sparse.csr_array | None:
-    """Sum the terms' items as `_sum` does their values. Return None if none has items."""
-    matrices = [
-        weight * sample.items.influence[sample.values.index.get_indexer(summed.index)]
-        for weight, sample in terms
-        if sample.items
-    ]
-    return reduce(add, matrices) if matrices else None
 
 
 def _scale(samples: Sequence[Sample]) -> float:

@@ -54,12 +54,17 @@ class Samples:
         self.diverged: set[str] = set()
         self.lacking: set[str] = set()  # finished, but without the value
         self.failed: set[str] = set()
+        self.lacks_winner = False  # in one of a search's repeats
         self.is_short = False  # of runs for the seeds asked for
 
     @property
     def n_seeds(self) -> int:
         """The seeds per side, which in a table from elsewhere may differ."""
         return math.ceil(np.mean([len(sample.seeds) for sample in self.taken.values()]))
+
+    def units(self, seeds: "pd.Index[Any]") -> "pd.Index[Any]":
+        """Give each seed's independent unit: itself, or the search whose winner it ran."""
+        return seeds % self._header.study.repeats if self._header.counts_searches else seeds
 
     def each(self, selector: Selector | None) -> Iterator[Selector]:
         """Yield every combination of the selector's values that the results have."""
@@ -125,6 +130,10 @@ class Samples:
         if step == "chosen" and by and metric in by.metrics:
             step = "best"  # or else each run would choose on the value that tests it
         rows = selected = self._select(condition)
+        searches = set(self.units(pd.Index(scores.seeds[rows])))
+        self.lacks_winner |= (
+            self._header.counts_searches and len(searches) < self._header.study.repeats
+        )
         values = self._read(rows, metric, step, by)
         is_scored = ~np.isnan(values)
         self.observed += zip(scores.seeds[rows[is_scored]], values[is_scored], strict=True)

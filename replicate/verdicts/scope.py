@@ -6,7 +6,7 @@ from operator import add
 from replicate.planning.claims import Claim
 from replicate.planning.header import Header
 from replicate.verdicts.choosing import SEEDS_THAT_ONLY_CHOOSE
-from replicate.verdicts.parts import Part, describe
+from replicate.verdicts.parts import Part, describe, name_units
 from replicate.verdicts.samples import Sample, Samples
 
 
@@ -14,7 +14,7 @@ def describe_scope(claim: Claim, part: Part, samples: Samples) -> list[str]:
     """`part` is the comparison that the verdict shows."""
     header = samples.scores.results.header
     phrases = [_luck(part, header), _average(claim, part, samples), _choice(claim, part, samples)]
-    if header.study.search:
+    if header.study.search and not header.counts_searches:
         phrases.append("it is about the settings that one search found, and not about the methods")
     if header.overrides:
         phrases.append(f"the study was changed by {header.overrides}")
@@ -22,11 +22,13 @@ def describe_scope(claim: Claim, part: Part, samples: Samples) -> list[str]:
 
 
 def _luck(part: Part, header: Header) -> str:
-    units = f"{header.unit}s" if header.unit in ("seed", "run") else f"values of {header.unit}"
+    units, fixed = name_units(header.unit), "the settings"
+    if header.counts_searches:
+        units, fixed = "searches and their seeds", "the spaces and the budget"
     if part.items == "counted":
-        return f"it generalises over {units} and test items, with the settings held fixed"
+        return f"it generalises over {units} and test items, with {fixed} held fixed"
     if part.items == "fixed":
-        return f"it generalises over {units}, with these test items and the settings held fixed"
+        return f"it generalises over {units}, with these test items and {fixed} held fixed"
     return f"it generalises over {units}, with all that they share held fixed, such as a test set"
 
 
@@ -50,8 +52,9 @@ def _choice(claim: Claim, part: Part, samples: Samples) -> str:
         return ""
     has_best_step = any(one.step == "best" for one in choosing)
     what = " and ".join([*claim.best_over, *(["step"] if has_best_step else [])])
+    within = " in its search" if samples.scores.results.header.counts_searches else ""
     phrase = (
-        f"each seed is read at the best {what} of the seeds before it, and the first "
+        f"each seed is read at the best {what} of the seeds before it{within}, and the first "
         f"{SEEDS_THAT_ONLY_CHOOSE} only choose"
     )
     if part.items == "counted" and not claim.chosen_by:

@@ -1,8 +1,9 @@
 """The level at which each look at a claim is tested. docs/statistics.md has the reasons."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,81 +18,98 @@ EDGES = np.linspace(-6, 6, 301)  # of the cells in which the test statistic's di
 CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 
 
+class Size(NamedTuple):
+    """What a look rests on."""
+
+    seeds: int
+    repeats: int = 1  # the independent searches among which those seeds are shared out
+
+    @property
+    def amount(self) -> int:
+        return self.seeds * self.repeats
+
+
 @dataclass(frozen=True)
 class Schedule:
-    """The numbers of seeds at which a claim has been judged and left open.
+    """The sizes at which a claim has been judged and left open.
 
     The looks that its first command declared share ALPHA. Those added later spend FOR_MORE_SEEDS,
     as Lan and DeMets (1983) do: a share 1 - n₁/n of it by n seeds. So the chance of a false
     verdict is bounded, however many looks there are.
     """
 
-    declared: tuple[int, ...]
-    added: tuple[int, ...] = ()  # in the order in which they were taken
+    declared: tuple[int, ...]  # numbers of seeds
+    repeats: int = 1  # in the declared looks
+    added: tuple[Size, ...] = ()  # in the order in which they were taken
 
-    def with_look(self, seeds: int) -> "Schedule":
-        if seeds in (*self.declared, *self.added):
-            return self
-        return Schedule(self.declared, (*self.added, seeds))
+    def with_look(self, seeds: int, repeats: int = 1) -> "Schedule":
+        size = Size(seeds, repeats)
+        return self if size in _follow(self).levels else replace(self, added=(*self.added, size))
 
-    def level(self, seeds: int) -> float:
-        return _follow(self.with_look(seeds)).levels[seeds]
+    def level(self, seeds: int, repeats: int = 1) -> float:
+        return _follow(self.with_look(seeds, repeats)).levels[Size(seeds, repeats)]
 
-    def levels_of_next(self, counts: tuple[int, ...]) -> Floats:
-        """Give the level of the next look, for each number of seeds that it might have."""
-        return _levels_of_next(self, counts)
+    def levels_of_next(self, sizes: tuple[Size, ...]) -> Floats:
+        """Give the level of the next look, for each size that it might have."""
+        return _levels_of_next(self, sizes)
 
 
 @dataclass(frozen=True)
 class _State:
     """A claim without a true effect, after the looks of a schedule."""
 
-    levels: dict[int, float]  # by seeds
-    most_seeds: int
+    levels: dict[Size, float]
+    largest: Size
     unsettled: Floats  # by cell: the chance that its statistic is there, and has never passed
-    looks_back: int = 0  # at fewer seeds than an earlier look had
+    looks_back: int = 0  # at no more than an earlier look had
 
-    def after(self, seeds: int, level: float) -> "_State":
-        critical = -special.ndtri(level)
-        below = self.chance_below(np.minimum(EDGES, critical), np.array(seeds))
-        return _State(self.levels | {seeds: level}, seeds, np.diff(below), self.looks_back)
+    def after(self, size: Size, level: float) -> "_State":
+        levels = self.levels | {size: level}
+        if size.amount <= self.largest.amount:
+            return replace(self, levels=levels, looks_back=self.looks_back + 1)
+        statistics = np.minimum(EDGES, -special.ndtri(level))
+        below = self._chance_below(statistics, np.array(self._correlation(size)))
+        return _State(levels, size, np.diff(below), self.looks_back)
 
-    def chance_below(self, statistics: Floats, seeds: Floats) -> Floats:
-        correlation = np.sqrt(self.most_seeds / seeds)[..., None]
-        shifts = (statistics[..., None] - correlation * CENTRES) / np.sqrt(1 - correlation**2)
+    def levels_of_next(self, sizes: tuple[Size, ...], declared: Size) -> Floats:
+        amounts = np.array([size.amount for size in sizes])
+        spent = FOR_MORE_SEEDS * declared.amount * (1 / self.largest.amount - 1 / amounts)
+        left, correlations = (
+            self.unsettled.sum() - spent,
+            np.array([*map(self._correlation, sizes)]),
+        )
+        critical = solve(lambda z: self._chance_below(z, correlations) - left, 0 * left, EDGES[-1])
+        back = FOR_FEWER_SEEDS / (self.looks_back + 1) / (self.looks_back + 2)
+        return np.where(spent > 0, special.ndtr(-critical), back)
+
+    def _correlation(self, size: Size) -> float:
+        """With other repeats the seeds go to other winners, so that the looks may share no run."""
+        is_extension = size.repeats == self.largest.repeats and size.seeds > self.largest.seeds
+        return float(np.sqrt(self.largest.seeds / size.seeds)) if is_extension else 0
+
+    def _chance_below(self, statistics: Floats, correlations: Floats) -> Floats:
+        kept = correlations[..., None]
+        shifts = (statistics[..., None] - kept * CENTRES) / np.sqrt(1 - kept**2)
         chance: Floats = special.ndtr(shifts) @ self.unsettled
         return chance
-
-    def levels_of_next(self, counts: Floats, declared_seeds: int) -> Floats:
-        is_more = counts > self.most_seeds
-        more = np.where(is_more, counts, self.most_seeds + 1)
-        spent = FOR_MORE_SEEDS * declared_seeds * (1 / self.most_seeds - 1 / more)
-        left = self.unsettled.sum() - spent
-        critical = solve(lambda z: self.chance_below(z, more) - left, np.ones(len(more)), EDGES[-1])
-        back = FOR_FEWER_SEEDS / (self.looks_back + 1) / (self.looks_back + 2)
-        return np.where(is_more, special.ndtr(-critical), back)
 
 
 @cache
 def _follow(schedule: Schedule) -> _State:
-    if not schedule.added:
-        state = _State({}, 0, np.diff(special.ndtr(EDGES)))
-        for seeds in schedule.declared:
-            state = state.after(seeds, _declared_level(schedule.declared))
-        return state
-    earlier, seeds = Schedule(schedule.declared, schedule.added[:-1]), schedule.added[-1]
-    state, level = _follow(earlier), float(_levels_of_next(earlier, (seeds,))[0])
-    if seeds > state.most_seeds:
-        return state.after(seeds, level)
-    levels = state.levels | {seeds: level}
-    return _State(levels, state.most_seeds, state.unsettled, state.looks_back + 1)
+    if schedule.added:
+        earlier, size = replace(schedule, added=schedule.added[:-1]), schedule.added[-1]
+        return _follow(earlier).after(size, float(_levels_of_next(earlier, (size,))[0]))
+    state = _State({}, Size(0), np.diff(special.ndtr(EDGES)))
+    for seeds in schedule.declared:
+        state = state.after(Size(seeds, schedule.repeats), _declared_level(schedule.declared))
+    return state
 
 
 @cache
-def _levels_of_next(schedule: Schedule, counts: tuple[int, ...]) -> Floats:
+def _levels_of_next(schedule: Schedule, sizes: tuple[Size, ...]) -> Floats:
     state = _follow(schedule)
-    levels = state.levels_of_next(np.array(counts, float), schedule.declared[-1])
-    return np.array([state.levels.get(*pair) for pair in zip(counts, levels, strict=True)])
+    levels = state.levels_of_next(sizes, Size(schedule.declared[-1], schedule.repeats))
+    return np.array([state.levels.get(*pair) for pair in zip(sizes, levels, strict=True)])
 
 
 def _declared_level(looks: tuple[int, ...]) -> float:

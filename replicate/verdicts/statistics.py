@@ -28,6 +28,7 @@ class Mean:
     error: float = math.nan  # with fewer than two seeds
     df: float = 0
     error_from_items: float = 0  # the part that more seeds would not shrink
+    over_seeds: "Mean | None" = None  # the same without that part
 
     @property
     def is_dominated_by_items(self) -> bool:
@@ -82,12 +83,16 @@ def within(mean: Mean, bounds: Interval, scale: float = 0) -> Finding:
         return Finding(mean, bounds)
     inside, rounding = min(mean.value - lower, upper - mean.value), ROUNDING * scale
     if mean.error > rounding:
+        # With few seeds, the items' degrees of freedom could make their interval the narrower.
+        means = [one for one in (mean, mean.over_seeds) if one and one.error > rounding]
+        errors, df = np.array([(one.error, one.df) for one in means]).T
 
         def t_interval(alpha: float) -> Interval:
-            margin = float(special.stdtrit(mean.df, 1 - alpha)) * mean.error
+            margin = float((special.stdtrit(df, 1 - alpha) * errors).max())
             return mean.value - margin, mean.value + margin
 
-        p_for, p_against = special.stdtr(mean.df, [-inside / mean.error, inside / mean.error])
+        t = inside / errors
+        p_for, p_against = special.stdtr(df, [-t, t]).max(axis=1)
         return Finding(mean, bounds, p_for, p_against, t_interval)
     if abs(inside) <= rounding:
         return Finding(mean, bounds, remark="at the bound in every seed")

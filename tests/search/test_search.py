@@ -25,6 +25,7 @@ metric = "score"
 goal = "maximize"
 candidates = 22
 seeds = 2
+winner = "best"
 [search.space]
 rate = { log_uniform = [1e-5, 1] }
 depth = { integer = [1, 4] }
@@ -57,7 +58,7 @@ def test_the_winner_is_the_best_undiverged_candidate_and_is_replicated_on_new_se
     assert "search" in saved
 
 
-def test_an_interrupted_search_ends_like_a_whole_one_and_a_finished_one_needs_no_optuna(
+def test_an_interrupted_search_ends_like_a_whole_one_and_a_finished_one_needs_no_sampler(
     replicate, no_ray, monkeypatch
 ):
     Path("hill.toml").write_text(STUDY + STOPPING)
@@ -120,13 +121,18 @@ def test_a_search_whose_candidates_all_diverge_has_no_winner(replicate, no_ray):
     assert api.load("results/hill").runs.empty
 
 
-def test_the_shipped_search_replicates_one_rate_and_judges_the_papers_claims(no_ray, saved):
+def test_the_shipped_search_replicates_each_repeats_rate_and_judges_the_papers_claims(
+    no_ray, saved
+):
     text = (Path(api.__file__).parents[1] / "search_spaces/curiosity_optuna.toml").read_text()
-    for whole, small in (("= 40", "= 2"), ("= 10 }", "= 1 }"), ("= 8", "= 2"), ("= 3", "= 1")):
+    for whole, small in (("= 40", "= 2"), ("= 10 }", "= 1 }"), ("= 8", "= 2")):
         text = text.replace(whole, small)
     Path("small.toml").write_text(text)
     found = api.run("small.toml", seeds=2, set={"hidden": 8, "embedding": 8}, gpus_per_trial=0)
-    assert (len(found.runs), found.runs.lr.nunique()) == (8, 1)
+    assert (len(found.runs), found.runs.groupby("search_repeat").lr.nunique().tolist()) == (
+        8,
+        [1, 1],
+    )
     assert set(found.verdicts.verdict) == {"not testable"}  # on generated scenes
     assert {"search", "figure2_comprehension"} <= saved.keys()
 

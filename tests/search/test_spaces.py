@@ -29,7 +29,8 @@ sgd = { kind = "sgd" }
 metric = "score"
 goal = "maximize"
 candidates = 10
-seeds = 1
+repeats = 1
+winner = "best"
 [search.variants.adam]
 lr = { log_uniform = [1e-4, 1e-2] }
 width = { log_integer = [8, 512] }
@@ -161,8 +162,7 @@ def shrunk(study, *replacements):
 def test_the_nmf_learners_are_tuned_apart_on_validation_items_alone(replicate):
     text = shrunk(
         "tuned_learners",
-        ("candidates = 120\nseeds = 24", "candidates = 2\nseeds = 2"),
-        ("seeds = 6", "seeds = 1"),
+        ("candidates = 120", "candidates = 2"),
         ("lambda = 0.4", "lambda = 0.4\nstimuli = 20"),
     )
     Path("small.toml").write_text(text)
@@ -182,8 +182,8 @@ def test_the_nmf_learners_are_tuned_apart_on_validation_items_alone(replicate):
 
 def test_the_manuals_example_runs_from_its_file_to_a_verdict(replicate):
     replicate("init", "adam_vs_sgd")
-    text = shrunk("adam_vs_sgd", ("candidates = 24", "candidates = 2\nseeds = 1"))
+    text = shrunk("adam_vs_sgd", ("candidates = 24", "candidates = 2"))
     Path("adam_vs_sgd.toml").write_text(f"{text}\n[fixed]\nepochs = 2")
     found = api.run("./adam_vs_sgd.toml", seeds=3)
-    assert found.candidates.groupby("variant").momentum.count().to_dict() == {"adam": 0, "sgd": 2}
+    assert found.candidates.groupby("variant").momentum.count().to_dict() == {"adam": 0, "sgd": 6}
     assert found.verdicts.n.tolist() == [3, 3]

@@ -195,3 +195,59 @@ def test_mixed_settings_never_pass_for_seeds():
     Path("c.toml").write_text(f'ignore = ["corpus", "width"]\n{CLAIMS}')
     found = api.judge(table.drop(columns="seed"), "c.toml").verdicts
     assert (found.low[0], found.high[0]) == WELCH
+
+
+UNSEEDED = LONG.drop(columns="seed")
+
+
+@pytest.mark.parametrize(
+    "name", ["steps", "train/global_step", "time/total_timesteps", "iteration"]
+)
+def test_a_column_of_steps_is_found_under_its_usual_names(name):
+    found = verdict(UNSEEDED.assign(**{name: LONG.seed}))
+    assert (found.n, f"whose steps {name} counts" in found.note) == (1, True)
+    assert interval(UNSEEDED.assign(**{name: 10})) == WELCH
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("param_C", [0.01, 0.1, 1, 10, 100, 1000]),
+        ("alpha", np.random.default_rng(0).random(12)),
+        ("max_steps", [1000, 5000]),
+        ("loss_weight", [0.1, 1]),
+        ("loss", ["mse", "l1"]),
+        ("source", ["mnist", "cifar"]),
+        ("params_act", [*"abcdefghijkl"]),
+        ("trial", [0, 0, 0, 1, 1, 1]),
+    ],
+)
+def test_without_seeds_a_column_that_differs_must_be_known_to_be_no_setting(name, values):
+    message = refusal(UNSEEDED.assign(**{name: np.resize(values, 12)}))
+    assert (f"differ in {name}" in message, "--seed" in message) == (True, False)
+
+
+def test_seeds_under_another_name_folds_and_summaries():
+    assert interval(UNSEEDED.assign(random_seed=LONG.seed)) == PAIRED
+    assert "have the same" in refusal(UNSEEDED.assign(random_seed=LONG.seed // 3))
+    assert "use --seed fold" in refusal(UNSEEDED.assign(fold=LONG.seed))
+    for name in ("run", ""):
+        wide = pd.DataFrame({name: [1, 2, 3, 4, 5, "Mean"], "ours": OURS, "base": BASE})
+        assert "summary of runs" in refusal(wide)
+    for ends in (["_lr0.1", "_lr0.01", "_lr0.001"], ["_64", "_128", "_256"]):
+        assert "differ in label" in refusal(
+            chart([one + end for one in ("ours", "base") for end in ends])
+        )
+
+
+def test_a_run_without_a_score_is_never_dropped_in_any_shape():
+    lacking = LONG.assign(acc=LONG.acc.mask(LONG.index.isin([0, 5])))
+    for method, rows in lacking.groupby("method"):
+        rows[["acc"]].to_csv(f"{method}.csv", index=False)
+        rows[["acc"]].to_csv(f"{method}.txt", index=False, header=False)
+    scores = lacking.dropna().rename(columns={"acc": "value"}).assign(metric="acc")
+    by_key = pd.concat([scores, LONG.drop(columns="acc").assign(metric="loss", value=1.0)])
+    lines = pd.read_csv(chart(LONG.method + "_" + LONG.seed.astype(str)))
+    lines.assign(**{"ours_0 - acc": None, "ours_5 - acc": None}).to_csv("chart.csv", index=False)
+    for table in (["ours.csv", "base.csv"], ["ours.txt", "base.txt"], by_key, "chart.csv"):
+        assert "runs without this value left out: 2" in verdict(table).note

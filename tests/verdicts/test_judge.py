@@ -93,7 +93,7 @@ def test_a_run_without_a_score_blocks_the_verdict(cell):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (by_step().to_csv(index=False).replace("epoch", "n_steps"), "use --step n_steps"),
+        (by_step().to_csv(index=False).replace("epoch", "n_steps"), "differ in n_steps (10, 1)"),
         (pd.concat([LONG, LONG]).to_csv(index=False), "lines 2 and 14 have the same model, seed"),
         (FILES["clean"].replace("acc", "top1"), "none of the claims' metrics (acc)"),
         (FILES["clean"].replace(str(SGD[0]), "87%"), "line 8: acc is '87%'"),

@@ -161,3 +161,16 @@ def test_rows_added_to_a_judged_table_are_a_further_look_and_another_table_is_no
     assert looks(api.judge(table[2:10], claims, quiet=True)) == [(1, 0.95)]
     assert looks(api.judge(table, claims, quiet=True, name="b")) == [(2, SECOND_LOOK)]
     assert looks(api.judge(other, claims, quiet=True)) == [(1, 0.95)]
+
+
+def test_a_narrower_claim_inherits_a_look_unless_it_had_one_of_its_own():
+    index = pd.MultiIndex.from_product(
+        [["p", "q"], [1, 2, 3], range(12)], names=["m", "lr", "seed"]
+    )
+    table = pd.DataFrame({"y": np.random.default_rng(0).normal(size=72)}, index).reset_index()
+    table.loc[(table.m == "p") & (table.lr == 1), "y"] += 9
+    claim = {"claim": "c", "kind": "beats", "metric": "y", "a": {"m": "p"}, "b": {"m": "q"}}
+    every, first, two = (claim | {"where": {"lr": rates}} for rates in ([1, 2, 3], [1], [1, 2]))
+    assert looks(api.judge(table[table.seed < 8], [every, first], quiet=True)) == [(1, 0.95)] * 2
+    later = api.judge(table, [two, first, claim | {"best_over": ["lr"]}], quiet=True)
+    assert looks(later) == [(2, SECOND_LOOK), (2, 0.95), (1, 0.95)]

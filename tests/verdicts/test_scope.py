@@ -219,3 +219,18 @@ def test_the_learners_accuracy_is_backed_by_its_items(replicate, no_ray, saved):
     of_metric, of_items = api.run("s.toml", quiet=True).verdicts.itertuples()
     assert (of_metric.low, of_metric.high) == pytest.approx((of_items.low, of_items.high))
     assert "over seeds and test items" in of_metric.scope
+
+
+def test_counting_the_items_never_narrows_an_interval(rng):
+    correct = (rng.random((40, 2, 2, 200)) < 0.8) * 1.0
+    on_new, on_these = (
+        verdicts_of(
+            correct.mean(axis=-1),
+            claim("beats", **A_AND_B, over_items=one),
+            items={"score": correct},
+        )
+        for one in (True, False)
+    )
+    pairs = [pair for pair in zip(on_new, on_these, strict=True) if pair[1].low is not None]
+    assert len(pairs) > 30
+    assert all(new.low <= these.low + 1e-12 for new, these in pairs)

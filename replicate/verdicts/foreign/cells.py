@@ -38,7 +38,7 @@ def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
 def bad_cell(column: "pd.Series[Any]", is_bad: Any, reason: str) -> InputError:
     first = column[is_bad].iloc[:1]
     place = f"{column.index.name or 'row'} {first.index[0]}"
-    return InputError(f"{place}: {column.name} is {first.iloc[0]!r}, {reason}.")
+    return InputError(f"{place}: {column.name or 'a cell'} is {first.iloc[0]!r}, {reason}.")
 
 
 def is_filled(column: "pd.Series[Any]") -> "pd.Series[bool]":

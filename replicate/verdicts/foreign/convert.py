@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from replicate.verdicts.foreign import column_names, repeats, shapes, status
-from replicate.verdicts.foreign.cells import as_numbers, as_text, bad_cell, is_filled
+from replicate.verdicts.foreign.cells import (
+    as_numbers,
+    as_text,
+    bad_cell,
+    is_filled,
+    loosely_as_numbers,
+)
 from replicate.verdicts.foreign.layout import Layout, list_columns, with_our_names
 from replicate.verdicts.foreign.run_names import find_column, with_values_from_names
 from trainables.errors import InputError, plural
@@ -35,13 +41,16 @@ def convert(table: pd.DataFrame, layout: Layout, extra_metrics: Sequence[str] = 
         table = table.reset_index(drop=True)
     if table.empty:
         raise InputError("the table has no rows.")
-    table = with_our_names(shapes.from_export(table, layout), layout)
+    table, their_names = with_our_names(shapes.from_export(table, layout), layout)
+    has_column_per_method = (
+        not any(name in table for name in layout.metrics) or not layout.parameters
+    )
     table, notes = with_values_from_names(shapes.from_column_per_method(table, layout), layout)
 
-    rows = _Rows(table, layout, extra_metrics)
+    rows = _Rows(table, layout, extra_metrics, their_names)
     rows.drop_retried_runs()
     rows.drop_repeated_steps()
-    rows.check_for_mixed_settings()
+    rows.check_for_mixed_settings(has_column_per_method)
     rows.check_for_steps()
     runs, curves = rows.runs_and_curves()
     if "step" in curves and (ends := curves.groupby("run_id")["step"].max()).nunique() > 1:
@@ -53,7 +62,13 @@ def convert(table: pd.DataFrame, layout: Layout, extra_metrics: Sequence[str] = 
 class _Rows:
     """A table with a row per run, or per run and step, whose columns have our names."""
 
-    def __init__(self, table: pd.DataFrame, layout: Layout, extra_metrics: Sequence[str]) -> None:
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        layout: Layout,
+        extra_metrics: Sequence[str],
+        their_names: dict[str, str],
+    ) -> None:
         self.parameters = [name for name in layout.parameters if name in table]
         self.metrics = [
             one for one in dict.fromkeys([*layout.metrics, *extra_metrics]) if one in table
@@ -65,7 +80,7 @@ class _Rows:
 
         self.notes: list[str] = []
         self.has_seeds, self.has_steps = "seed" in table, "step" in table
-        self._seed_column = layout.seed or "seed"
+        self._seed_column = their_names.get("seed", "seed")
         typed = {name: _parameter(table[name], layout.parameters[name]) for name in self.parameters}
         self.ours = pd.DataFrame(typed, table.index)
         if self.has_steps:
@@ -76,10 +91,19 @@ class _Rows:
         self.others = table.drop(columns=[*self.ours.columns, "seed"], errors="ignore")
         self._label = find_column(self.others, (*column_names.RUN_IDS, *column_names.RUN_NAMES))
         self.ours["seed"] = _labels(table["seed"]) if self.has_seeds else self._numbered_runs()
+        if self.has_steps and not (self.has_seeds or self._label or layout.step):
+            self.notes.append(
+                f"each condition is taken for one run, whose steps {their_names['step']} counts: "
+                "if each row is a run, give the table a column called seed"
+            )
+
+    @property
+    def is_of_repeats(self) -> bool:
+        return self.unit in ("seed", "run")
 
     @property
     def unit(self) -> str:
-        if self.has_seeds and column_names.is_seed(self._seed_column):
+        if self.has_seeds and column_names.is_a(column_names.SEEDS, self._seed_column):
             return "seed"
         is_repeat = not self.has_seeds or column_names.labels_runs(self._seed_column)
         return "run" if is_repeat else self._seed_column
@@ -116,23 +140,36 @@ class _Rows:
             count = plural(self._groups("seed")[is_twin].nunique(), "run")
             self.notes.append(f"steps come more than once in {count}, and the later values count")
 
-    def check_for_mixed_settings(self) -> None:
-        """Refuse a condition whose runs differ in a setting. Of a guess, only take note."""
+    def check_for_mixed_settings(self, has_column_per_method: bool) -> None:
+        """Refuse a condition whose runs may differ in a setting.
+
+        Seeds that the conditions share were planned as repeats, so then only a known setting is
+        refused. Without them, every column that differs must be known to be none.
+        """
         runs, conditions = self._groups("seed"), self._groups()
         is_first = ~runs.duplicated().to_numpy()
-        firsts = self.others[is_first]
-        names = repeats.differing(firsts, conditions[is_first])
-        names = [name for name in names if repeats.looks_like_setting(name, firsts[name])]
-        if self.has_steps and names:  # what changes within a run was logged, and not set
+        firsts, conditions = self.others[is_first], conditions[is_first]
+        names = repeats.differing(firsts, conditions)
+        if self.has_steps:  # what changes within a run was logged, and not set
             names = [one for one in names if not repeats.differing(self.others[[one]], runs)]
-        # Seeds that all conditions share were planned as repeats.
+        for name in names if not self.has_seeds else ():
+            if column_names.labels_runs(name) or column_names.is_a(column_names.BOOKKEEPING, name):
+                _refuse_summaries(firsts[name])
+        names = [name for name in names if not repeats.cannot_be_setting(name, firsts[name])]
+        unmeasured = [name for name in names if not repeats.may_be_measured(name, firsts[name])]
+
         is_shared = conditions.nunique() == 1 or self.ours["seed"][is_first].duplicated().any()
-        if names and not (self.has_seeds and is_shared):
-            raise repeats.mixed_settings(names, firsts)
-        if self.unit in ("seed", "run") and (
-            sure := list(filter(column_names.is_parameter, names))
-        ):
-            raise repeats.mixed_settings(sure, firsts)
+        if self.has_seeds and is_shared:
+            names = [name for name in unmeasured if not column_names.labels_runs(name)]
+            names = [name for name in names if not _is_a_name(firsts[name])]
+            refused = [
+                one for one in names if column_names.is_parameter(one) and self.is_of_repeats
+            ]
+        else:
+            names = unmeasured if has_column_per_method else names  # the others are methods too
+            refused = names = [one for one in names if not _labels_each(firsts[one], conditions)]
+        if refused:
+            raise repeats.mixed_settings(refused, firsts)
         if names:
             self.notes.append(f"the runs of one condition also differ in {' and '.join(names)}")
 
@@ -195,6 +232,22 @@ class _Rows:
         self.ours, self.others = self.ours[is_kept.to_numpy()], self.others[is_kept.to_numpy()]
 
 
+def _is_a_name(column: "pd.Series[Any]") -> bool:
+    """Whether each run has a text of its own there, such as a folder."""
+    return as_text(column).is_unique and bool(loosely_as_numbers(column).isna().all())
+
+
+def _labels_each(column: "pd.Series[Any]", conditions: "pd.Series[int]") -> bool:
+    """Whether it is a label, and no two runs of one condition have the same."""
+    pairs = pd.DataFrame({"label": as_text(column).to_numpy(), "condition": conditions.to_numpy()})
+    return column_names.labels_runs(str(column.name)) and not pairs.duplicated().any()
+
+
+def _refuse_summaries(column: "pd.Series[Any]") -> None:
+    if (is_summary := as_text(column).str.lower().isin(SUMMARIES)).any():
+        raise bad_cell(column, is_summary, "which looks like a summary of runs. Remove that row")
+
+
 def _check_has_columns(
     table: pd.DataFrame, layout: Layout, parameters: Sequence[str], metrics: Sequence[str]
 ) -> None:
@@ -236,8 +289,7 @@ def _parameter(column: "pd.Series[Any]", named: Sequence[Any]) -> "pd.Series[Any
 def _labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     text = as_text(column)
     _complete(column, text.mask(text == ""))
-    if (is_summary := text.str.lower().isin(SUMMARIES)).any():
-        raise bad_cell(column, is_summary, "which looks like a summary of runs. Remove that row")
+    _refuse_summaries(column)
     numbers = pd.to_numeric(text, errors="coerce")
     is_whole = numbers.notna().all() and (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
     return numbers.astype(int) if is_whole else text

@@ -58,7 +58,7 @@ def _read_file(path: Path, layout: Layout) -> pd.DataFrame:
             raise InputError(f"cannot read {path} as Parquet: {error}") from error
 
     text = read_text(path)
-    if ONE_NUMBER.fullmatch(text.strip().partition("\n")[0]):
+    if ONE_NUMBER.fullmatch(text.lstrip('" \r\n').partition("\n")[0]):
         table = _read_bare_numbers(path, text, layout)
     else:
         table = _read_csv(path, text, layout.expected)
@@ -72,9 +72,11 @@ def _read_bare_numbers(path: Path, text: str, layout: Layout) -> pd.DataFrame:
     if layout.metrics[1:]:
         metrics = " and ".join(layout.metrics)
         raise InputError(f"{path} has one number per line, but the claims name {metrics}.")
-    lines = {number: line.strip('" \t\r') for number, line in enumerate(text.split("\n"), start=1)}
-    filled = {number: line for number, line in lines.items() if line}
-    return pd.Series(filled, name=layout.metrics[0]).rename_axis("line").to_frame()
+    cells = [line.strip('" \t\r') for line in text.strip().split("\n")]
+    first = text[: text.index(text.strip())].count("\n") + 1
+    return pd.DataFrame(
+        {layout.metrics[0]: cells}, pd.RangeIndex(first, first + len(cells), name="line")
+    )
 
 
 def _read_csv(path: Path, text: str, expected: Collection[str]) -> pd.DataFrame:
@@ -94,7 +96,7 @@ def _read_csv(path: Path, text: str, expected: Collection[str]) -> pd.DataFrame:
 
     try:
         start, separator = max(((n, mark) for n in range(len(lines)) for mark in ",;\t|"), key=fit)
-        body = io.StringIO("\n" * start + text.split("\n", start)[-1])
+        body = io.StringIO("\n" * start + text.split("\n", start)[-1].rstrip("\r\n"))
         table = pd.read_csv(
             body, sep=separator, header=None, skiprows=start, dtype=str, na_filter=False,
             skip_blank_lines=False, skipinitialspace=True,
@@ -104,7 +106,8 @@ def _read_csv(path: Path, text: str, expected: Collection[str]) -> pd.DataFrame:
     table = table.fillna("").apply(lambda column: column.str.strip())
     table = table.set_axis(table.iloc[0].tolist(), axis=1).iloc[1:]
     table.index = pd.Index(table.index + start + 1, name="line")
-    filled: pd.DataFrame = table[(table != "").any(axis=1)]
+    # In a file of one column, an empty line is an empty cell.
+    filled: pd.DataFrame = table[(table != "").any(axis=1) | (table.shape[1] == 1)]
     return filled
 
 

@@ -56,28 +56,44 @@ class Layout:
         return [self.seed or "seed", self.step or "step", *self.parameters, *self.metrics, *values]
 
 
-def with_our_names(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    """Spell the columns as the claims do, call two `seed` and `step`, and drop those ignored."""
-    columns = [str(name).strip() for name in table.columns]
-    found = {
-        name: _find(name, columns)
-        for name in (*status.COLUMNS, *layout.parameters, *layout.metrics)
-    }
+def with_our_names(table: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Spell the columns as the claims do, and drop those that they ignore.
+
+    Two columns become `seed` and `step`, and what the table called those is returned too.
+    """
+    ignored = {_find(name, list(table.columns)) for name in layout.ignored}
+    table = table.iloc[:, [position not in ignored for position in range(table.shape[1])]]
+    columns = list(table.columns)
+    names = (*status.COLUMNS, *layout.parameters, *layout.metrics)
+    found = {name: _find(name, columns) for name in names}
     for ours, given in (("seed", layout.seed), ("step", layout.step)):
         found[ours] = _find(given or ours, columns)
         if given and found[ours] is None:
             raise InputError(f"the table has no column {given}. It has: {list_columns(table)}.")
+
+    free = {name: n for n, name in enumerate(columns) if n not in found.values()}
+    seeds = [name for name in free if column_names.is_a(column_names.SEEDS, name)]
+    if found["seed"] is None and len(seeds) == 1:
+        found["seed"] = free[seeds[0]]
+    steps = [name for name in free if column_names.counts_steps(name)]
+    steps.sort(key=lambda name: "step" not in name.lower())  # which counts finer than epochs
+    steps += [name for name in free if column_names.is_a(column_names.ITERATIONS, name)]
     if found["step"] is None and not any(map(column_names.dates_a_run, columns)):
-        steps = (_find(name, columns) for name in column_names.STEPS_BY_PRIORITY)
-        found["step"] = next((one for one in steps if one not in (None, *found.values())), None)
+        found["step"] = next(
+            (free[one] for one in steps if _varies(table.iloc[:, free[one]])), None
+        )
 
     renamed = [f"{name} (unused)" if name in ("seed", "step") else name for name in columns]
     for ours, position in found.items():
         if position is not None:
             renamed[position] = ours
-    ignored = {_find(name, columns) for name in layout.ignored} - set(found.values())
-    table = table.set_axis(renamed, axis=1).iloc[:, [n not in ignored for n in range(len(columns))]]
-    return table.loc[:, ~table.columns.duplicated()]
+    table = table.set_axis(renamed, axis=1)
+    theirs = {ours: columns[n] for ours in ("seed", "step") if (n := found[ours]) is not None}
+    return table.loc[:, ~table.columns.duplicated()], theirs
+
+
+def _varies(column: "pd.Series[Any]") -> bool:
+    return column.nunique() > 1
 
 
 def _find(name: str, columns: Sequence[str]) -> int | None:

@@ -15,25 +15,26 @@ from trainables.errors import InputError
 SERIAL_DEPENDENCE = 3.3
 
 
-def looks_like_setting(name: str, column: "pd.Series[Any]") -> bool:
-    """Tell a setting from a score, a time or a run's label, by its name and else by its values."""
-    if column_names.labels_runs(name) or column_names.counts_steps(name):
+def cannot_be_setting(name: str, column: "pd.Series[Any]") -> bool:
+    """Whether the name shows a score, a step, a time or the like."""
+    if column_names.PARAMETER_PREFIX.match(name.lower()):
         return False
-    values = as_text(column)[is_filled(column).to_numpy()]
-    numbers = loosely_as_numbers(values)
-    is_numeric, is_repeated = numbers.notna().all(), values.duplicated().any()
-    if column_names.is_bookkeeping(name) and not is_numeric:
-        return False
-    if column_names.is_parameter(name):  # though a path or the like may be each run's own
-        return bool(is_numeric or is_repeated or name.lower() in column_names.USUAL_SETTINGS)
-    if not is_numeric:
-        return bool(is_repeated)
-    if column_names.is_bookkeeping(name) or column_names.is_score(name):
-        return False
-    if (numbers % 1 == 0).all():
-        return 3 * numbers.nunique() <= 2 * len(numbers)
-    once = numbers[~numbers.index.duplicated()]  # a column per method has repeated every line
-    return 3 * once.nunique() <= len(once)
+    if column_names.is_a(column_names.SCORES, name):
+        return bool(_numbers(column).notna().all())  # and not the name of a loss
+    is_metric = column_names.METRIC_PREFIX.match(name.lower()) or column_names.counts_steps(name)
+    return bool(is_metric) or column_names.is_a(column_names.BOOKKEEPING, name)
+
+
+def may_be_measured(name: str, column: "pd.Series[Any]") -> bool:
+    """Whether it has fractions as a score does, under a name that is not known as a setting's."""
+    numbers = _numbers(column)
+    return bool(numbers.notna().all() and (numbers % 1).any()) and not column_names.is_parameter(
+        name
+    )
+
+
+def _numbers(column: "pd.Series[Any]") -> "pd.Series[float]":
+    return loosely_as_numbers(column[is_filled(column).to_numpy()])
 
 
 def differing(others: pd.DataFrame, groups: "pd.Series[int]") -> list[str]:
@@ -48,11 +49,15 @@ def mixed_settings(names: Sequence[str], table: pd.DataFrame) -> InputError:
         return f"{name} ({', '.join(values[:3])}{', …' if len(values) > 3 else ''})"
 
     listed = ", ".join(f'"{name}"' for name in names)
-    return InputError(
-        f"the runs of one condition differ in {' and '.join(map(shown, names))}, so they are no "
-        f"repeats of it. Judge each value apart with by = [{listed}] above the claims, or name it "
-        f"in their where, mean_over or best_over. If it is no setting, write ignore = [{listed}]."
+    advice = (
+        "A setting is no repeat: judge its values apart with by = [...] above the claims, or name "
+        "it in their where, mean_over or best_over. Name a column of steps with --step. If there "
+        f"is no setting among these, write ignore = [{listed}]."
     )
+    if len(names) == 1 and column_names.is_a(column_names.FOLDS, names[0]):
+        advice = f"To pair the conditions by it, use --seed {names[0]}."
+    columns = " and ".join(map(shown, names[:6])) + (" and more" if names[6:] else "")
+    return InputError(f"the runs of one condition differ in {columns}. {advice}")
 
 
 def refuse_twins(twins: pd.DataFrame, others: pd.DataFrame) -> None:
@@ -62,19 +67,25 @@ def refuse_twins(twins: pd.DataFrame, others: pd.DataFrame) -> None:
     """
     group = twins.groupby(list(twins.columns), sort=False).ngroup()
     names = differing(others, group)
-    if settings := [name for name in names if looks_like_setting(name, others[name])]:
-        raise mixed_settings(settings, others)
-    steps = [name for name in names if column_names.counts_steps(name)]
     labels = [name for name in names if column_names.labels_runs(name)]
-    if "step" in twins and not labels:
+    if settings := [
+        name
+        for name in names
+        if name not in labels
+        and not (cannot_be_setting(name, others[name]) or may_be_measured(name, others[name]))
+    ]:
+        raise mixed_settings(settings, others)
+    if {"step", "seed"} <= set(twins.columns) and not labels:
         return
     first, second = twins.index[(group == 0).to_numpy()][:2]
     keys = ", ".join(twins.columns)
     same = f"{twins.index.name or 'row'}s {first} and {second} have the same {keys}"
-    if "seed" not in twins:
+    if "seed" not in twins and labels:
         raise InputError(f"{same}. If {labels[0]} tells the runs apart, use --seed {labels[0]}.")
-    if steps and "step" not in twins:
-        raise InputError(f"{same}. If {steps[0]} counts their steps, use --step {steps[0]}.")
+    if "seed" not in twins:
+        raise InputError(
+            f"{same}. If they are different runs, give the table a column called seed."
+        )
     if not names:
         raise InputError(f"{same}, and no other column tells them apart. Remove one of them.")
     raise InputError(

@@ -15,7 +15,7 @@ REST = "label"  # the column for what is left of a name
 NUMBER = r"\d*\.?\d+(?:e[-+]?\d+)?"
 WORD_START = r"(?<![^\W_])"
 SEED = re.compile(r"(?<![^\W\d_])seed[=_ -]?(\d+)", re.I)
-LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
+LAST_NUMBER = re.compile(r"(?:^|[_ /-]|run|rep|trial)(\d+)(?=\D*$)", re.I)
 
 
 def find_column(table: pd.DataFrame, names: Sequence[str]) -> str | None:
@@ -45,9 +45,13 @@ def with_values_from_names(table: pd.DataFrame, layout: Layout) -> tuple[pd.Data
     if has_seeds:
         table = table.assign(seed=names.map(seeds))
     if has_parameters and REST not in (*layout.ignored, *table.columns):
-        counter = SEED if has_seeds else LAST_NUMBER
+        # A last number is a run's own if the numbers count up, unlike widths or rates.
+        numbers = {int(match[1]) for rest in rests.values() if (match := LAST_NUMBER.search(rest))}
+        is_counter = bool(numbers) and max(numbers) - min(numbers) < 2 * len(numbers)
+        counter = LAST_NUMBER if is_counter and not seeds else SEED
         words = {
-            name: re.findall(r"[^\W_]+", counter.sub("", rest)) for name, rest in rests.items()
+            name: re.findall(r"(?:[^\W_]|\.)+", counter.sub("", rest))
+            for name, rest in rests.items()
         }
         table = table.assign(
             **{REST: names.map({key: "_".join(one) for key, one in words.items()})}

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import yaml
 
@@ -26,10 +25,22 @@ def from_export(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     for key in {"key", "metric"} & set(table.columns) if "value" in table else ():
         is_wanted = as_text(table[key]).isin(layout.metrics)
         if is_wanted.any() and "value" not in layout.metrics:
-            rows = table[is_wanted]
-            metrics = {name: rows["value"].where(rows[key] == name) for name in rows[key].unique()}
-            return rows.drop(columns=[key, "value"]).assign(**metrics)
+            return _from_keys_and_values(table, key, is_wanted.to_numpy())
     return table
+
+
+def _from_keys_and_values(table: pd.DataFrame, key: str, is_wanted: Any) -> pd.DataFrame:
+    """Keep the rows of the claims' metrics, and one row of each run that has none of them."""
+    of_run = table.drop(columns=[key, "value"]).apply(as_text).reset_index(drop=True)
+    kinds = (column_names.STEPS, column_names.BOOKKEEPING)
+    names = [
+        one for one in of_run.columns if not any(column_names.is_a(kind, one) for kind in kinds)
+    ]
+    runs = of_run.assign(**{key: 0}).groupby([key, *names]).ngroup()
+    is_kept = is_wanted | ~(runs.isin(runs[is_wanted]) | runs.duplicated(keep="last")).to_numpy()
+    rows, wanted = table[is_kept], table[key][is_wanted].unique()
+    metrics = {name: rows["value"].where(rows[key] == name) for name in wanted}
+    return pd.DataFrame(rows.drop(columns=[key, "value"]).assign(**metrics))
 
 
 def _from_chart(table: pd.DataFrame) -> pd.DataFrame:
@@ -52,7 +63,8 @@ def _from_chart(table: pd.DataFrame) -> pd.DataFrame:
         runs.setdefault(match["run"], {})[match["metric"]] = as_text(table[name])
     parts = []
     for run, metrics in runs.items():
-        was_logged = np.any([column != "" for column in metrics.values()], axis=0)
+        was_logged = (pd.DataFrame(metrics) != "").any(axis=1).to_numpy(copy=True)
+        was_logged[0] |= not was_logged.any()  # a run without a value is still a run
         columns = {"step": table.iloc[:, 0], "name": run, **metrics}
         parts.append(pd.DataFrame(columns)[was_logged])
     return pd.concat(parts)

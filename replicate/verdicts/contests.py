@@ -1,4 +1,4 @@
-"""A search's candidates, grouped by the contest for one winner that they took part in."""
+"""A search's candidates, grouped by the conditions for which they were tried."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +11,15 @@ from replicate.verdicts.results import Results
 
 @dataclass(frozen=True, eq=False)
 class ContestRows:
-    """The rows of candidates.parquet that belong to one contest."""
+    """The rows of candidates.parquet of one contest, in all its repeats."""
 
-    label: str  # empty if the search has no other
+    shared: dict[str, Any]  # the values that set it apart; none if the search has no other
     space: Space
     candidates: pd.DataFrame
+
+    @property
+    def label(self) -> str:
+        return name_condition(self.shared)
 
     def point(self, row: dict[Any, Any]) -> dict[str, Any]:
         """Read a candidate's values. Another contest's nulls have made its integers floats."""
@@ -26,12 +30,18 @@ class ContestRows:
             point[name] = int(value) if is_whole and isinstance(value, float) else value
         return point
 
-    def best_so_far(self, search: Search) -> "pd.Series[float]":
-        scores = self.candidates.set_index("candidate")["candidate_score"].astype(float)
+    def best_so_far(self, search: Search) -> pd.DataFrame:
+        """Give a row for each number of candidates, and a column for each repeat."""
+        by_repeat = self.candidates.set_index(["candidate", "search_repeat"])["candidate_score"]
+        scores = by_repeat.astype(float).unstack()
+        assert isinstance(scores, pd.DataFrame)
         return (scores.cummax() if search.goal == "maximize" else scores.cummin()).ffill()
 
     def ranked(self, search: Search) -> pd.DataFrame:
-        """Order the judged candidates: the complete by score, the stopped, and then the rest."""
+        """Order the judged candidates: the complete by score, the stopped, and then the rest.
+
+        Repeats have different seeds, so their candidates go by their places within their own.
+        """
         judged = self.candidates[self.candidates["candidate_state"] != "pending"]
         is_stopped = judged["candidate_state"] == "stopped"
         keys = pd.DataFrame(
@@ -42,14 +52,23 @@ class ContestRows:
             }
         )
         order = keys.sort_values(["score", "reached", "first_look"], ascending=False)
-        return judged.loc[order.index]
+        ordered = judged.loc[order.index]
+        return ordered.iloc[ordered.groupby("search_repeat").cumcount().argsort(kind="stable")]
+
+
+def name_condition(values: dict[str, Any]) -> str:
+    return ",".join(str(one) if key == "variant" else f"{key}={one}" for key, one in values.items())
 
 
 def contests_of(results: Results, search: Search) -> list[ContestRows]:
     candidates, searched = results.candidates, results.header.study.searched
-    if "stopped_at" not in candidates:  # as in the folders of 0.1.0
-        candidates = candidates.assign(stopped_at=float("nan"))
-    keys = [str(name) for name in candidates if name not in (*CANDIDATE_COLUMNS, *searched)]
+    added_since = {"stopped_at": float("nan"), "search_repeat": 0}  # formats 1 and 2
+    candidates = candidates.assign(**{k: v for k, v in added_since.items() if k not in candidates})
+    keys = [
+        str(name)
+        for name in candidates
+        if name not in (*CANDIDATE_COLUMNS, *added_since, *searched)
+    ]
     groups = candidates.groupby(keys, dropna=False, sort=False) if keys else [((), candidates)]
     contests = []
     for values, rivals in groups:
@@ -60,6 +79,5 @@ def contests_of(results: Results, search: Search) -> list[ContestRows]:
             for name, dimension in offered.items()
             if name in rivals and rivals[name].notna().any()
         }
-        parts = [value if key == "variant" else f"{key}={value}" for key, value in shared.items()]
-        contests.append(ContestRows(",".join(map(str, parts)), space, rivals))
+        contests.append(ContestRows(shared, space, rivals))
     return contests
