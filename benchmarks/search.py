@@ -119,9 +119,8 @@ def show(title, tables):
         variances = [one[name][:, -1].var(ddof=1) / len(one[name]) for one in tables]
         cells = "".join(f"{regrets[BUDGETS.index(runs)]:7.3f}" for runs in SHOWN)
         error = np.sqrt(sum(variances)) / len(tables)
-        print(
-            f"{name:<24}{cells}  {reached[0] if len(reached) else '-':>4}   (error at 72: {error:.3f})"
-        )
+        runs = reached[0] if len(reached) else "-"
+        print(f"{name:<24}{cells}  {runs:>4}   (error at 72: {error:.3f})")
 
 
 if __name__ == "__main__":

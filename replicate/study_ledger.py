@@ -96,7 +96,7 @@ class StudyLedger(Ledger):
         return bool(self.search and not self.search.is_over)
 
     def contests_without_winner(self) -> list[Contest]:
-        contests = self.search.contests if self.search else []
+        contests = self.search.contests if self.search and not self.search.broken else []
         return [contest for contest in contests if contest.is_over and not contest.winner]
 
     def is_complete(self) -> bool:

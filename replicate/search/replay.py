@@ -203,7 +203,7 @@ class SearchReplay:
         record, limit = self._ledger.records.get(run_id), self._plan.study.timeout
         if record and record.timeout and limit and limit <= record.timeout:
             return "timed out"
-        return "failed" if record and self._ledger.decisions.has_failed_alone(record) else None
+        return "failed" if self._ledger.has_failed_alone(run_id) else None
 
     def _with(self, condition: Condition, values: Mapping[str, Any]) -> Condition:
         return condition.changed(self._plan.sources[condition.source], values)

@@ -48,8 +48,8 @@ class Decisions:
         unkept = [*json.loads(record.unkept or "[]"), *self._pruned[record.run_folder]]
         return replace(record, run_folder=None, unkept=json.dumps(unkept))
 
-    def has_failed_alone(self, record: Record) -> bool:
-        return record.status == "failed" and record.key in self._failed_alone
+    def was_alone(self, record: Record) -> bool:
+        return record.key in self._failed_alone
 
     def note_failure_alone(self, record: Record) -> None:
         """Keep that a search's run has failed again, with no other run beside it."""

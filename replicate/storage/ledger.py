@@ -103,6 +103,13 @@ class Ledger:
             return record.curve is not None or not run.stop
         return _is_enough(record, run) and (not run.wants_weights or run.id in self.with_weights)
 
+    def has_failed_alone(self, run_id: str) -> bool:
+        """Whether a run has no result, and has failed with nothing beside it, on today's inputs."""
+        if run_id not in self.records or self.records[run_id].status != "failed":
+            return False
+        alone = filter(self.decisions.was_alone, self.history[run_id])
+        return any(id(record) in self._computed_now or not self.changes(record) for record in alone)
+
     def first_stop(self, record: Record, rule: StopRule) -> Stop | None:
         """Apply a rule to a stored curve, which is read once though every batch asks again."""
         if (key := (record.key, rule)) not in self._stops:

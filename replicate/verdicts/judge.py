@@ -29,8 +29,8 @@ Ruling = Literal["supported", "contradicted", "inconclusive", "pending", "not te
 SEEDS_FORESEEN = np.geomspace(1, 10, 48)  # times those used; beyond that, a forecast is noise
 ADVICE = {
     "items": "most of its interval is the luck of the test items: add items, not seeds",
-    "searches": "more searches would help it, and more seeds alone would not: raise repeats",
-    "seeds": "most of its interval is the luck of the seeds, so more seeds would help it",
+    "searches": "more searches would help it more than more seeds: raise repeats",
+    "seeds": "most of its interval is the luck of the seeds, so more seeds would help",
 }
 LOST = ("failed", "timed out", "diverged")  # the states of candidates that have no score
 
@@ -283,8 +283,8 @@ def _count_lost_candidates(samples: Samples) -> str:
         return ""
     runs, counts = results.runs[results.runs["run_id"].isin(samples.run_ids)], {}
     for contest in contests_of(results, search):
-        theirs = runs[[*contest.shared]].isin({key: [one] for key, one in contest.shared.items()})
-        if (theirs | runs[[*contest.shared]].isna()).all(axis=1).any():
+        matches = [runs[name] == value for name, value in contest.shared.items()]
+        if np.all(matches, axis=0).any():
             counts[contest.label] = contest.candidates["candidate_state"].isin(LOST)
     if not any(is_lost.any() for is_lost in counts.values()):
         return ""

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("replicate", "saved")
 MODEL = """
 import resource
 def train(seed, batch, side="a"):
-    if side == "a" and batch > resource.getrlimit(resource.RLIMIT_CORE)[0]:
+    if side == "a" and batch > resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]:
         raise MemoryError("out of memory")
     return {"loss": 1 / batch + seed % 3 / 1000}
 """
@@ -30,9 +30,9 @@ space.batch.integer = [8, 256]
 @pytest.fixture(autouse=True)
 def limit():
     resource = pytest.importorskip("resource")
-    before = resource.getrlimit(resource.RLIMIT_CORE)
-    yield lambda batch: resource.setrlimit(resource.RLIMIT_CORE, (batch, before[1]))
-    resource.setrlimit(resource.RLIMIT_CORE, before)
+    before = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    yield lambda batch: resource.setrlimit(resource.RLIMIT_MEMLOCK, (batch, before[1]))
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, before)
 
 
 def test_it_loses_after_a_second_failure_and_only_an_explicit_retry_changes_that(

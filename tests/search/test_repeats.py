@@ -20,7 +20,7 @@ MODEL = """
 import random
 def train(seed, side, x, noise=0.001):
     open("model.txt", "w").write(str(x))
-    score = -abs(x - {"a": 0.3, "b": 0.6}[side]) + random.Random(f"{seed}{side}{x}").gauss(0, noise)
+    score = -abs(x - {"a": 0.3, "b": 0.6}[side]) + random.Random(f"{side}{seed}").gauss(0, noise)
     return {"score": score}
 """
 STUDY = """
@@ -109,7 +109,9 @@ def test_raising_repeats_reuses_the_searches_and_is_a_further_look(folder, no_ra
     assert (verdict.look, verdict.confidence) == (2, pytest.approx(1 - 2 * 0.006 / 6, abs=1e-4))
 
 
-@pytest.mark.parametrize(("noise", "runs", "advice"), [(0.001, 20, "raise repeats"), (9, 40, "")])
+@pytest.mark.parametrize(
+    ("noise", "runs", "advice"), [(0.001, 20, "raise repeats"), (9, 40, "more seeds")]
+)
 def test_max_seeds_adds_seeds_only_where_they_would_help(folder, noise, runs, advice):
     lab.write(MODEL, f"max_seeds = 20\nfixed.noise = {noise}\n{STUDY}")
     found = lab.run()

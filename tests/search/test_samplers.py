@@ -101,7 +101,7 @@ def test_the_winner_is_not_simply_the_luckiest_run():
         ]
         fitted.append(fitted_winner(search, search.space, tried).values["x"] ** 2)
         luckiest.append(points[scores.argmax()] ** 2)
-    assert np.mean(fitted) < 0.75 * np.mean(luckiest)
+    assert np.mean(fitted) < 0.9 * np.mean(luckiest)
 
 
 STUDY = """

@@ -107,4 +107,20 @@ def test_a_search_of_format_2_with_variants_and_stopped_runs_opens_and_keeps_its
     after = api.run("stopping.toml", accept_changes=True)
     assert (no_ray, (after.search_runs.status == "stopped").sum()) == ([], 7)
     for table in ("runs", "candidates", "search_runs", "search_curves"):
-        pd.testing.assert_frame_equal(getattr(after, table), getattr(before, table))
+        old = getattr(before, table)
+        pd.testing.assert_frame_equal(getattr(after, table)[old.columns], old)
+
+
+def test_a_stored_search_keeps_its_methods_until_its_file_says_otherwise(later_lab, no_ray):
+    study, before = Path("search.toml"), api.load("results/search").candidates
+    claim = '[[claims]]\nclaim="c"\nkind="about"\nmetric="score"\nvalue=0\nmargin=99\n'
+    study.write_text(study.read_text() + claim)
+    kept = api.run("search.toml", accept_changes=True)
+    search = kept.header.study.search
+    assert (no_ray, search.sampler, search.repeats) == ([], "tpe", 1)
+    pd.testing.assert_frame_equal(kept.candidates[before.columns], before)
+
+    study.write_text(study.read_text().replace("[search]", "[search]\nrepeats = 2"))
+    first, second = (rows for _, rows in api.run("search.toml").candidates.groupby("search_repeat"))
+    pd.testing.assert_frame_equal(first[before.columns], before)
+    assert first.rate.tolist() != second.rate.tolist()
