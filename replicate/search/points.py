@@ -18,9 +18,13 @@ def identity(point: Mapping[str, Any]) -> str:
     return json.dumps(point, sort_keys=True)
 
 
+def rounded(point: Point, space: Space) -> Point:
+    return {name: _rounded(point[name], dimension) for name, dimension in space.items()}
+
+
 def nearest_untried(proposed: Point, space: Space, tried: Collection[str]) -> Point | None:
     """Round a proposal, and walk from there to the nearest point whose identity is not `tried`."""
-    start = {name: _rounded(proposed[name], dimension) for name, dimension in space.items()}
+    start = rounded(proposed, space)
     queue, seen = deque([start]), {identity(start)}
     while queue:
         if identity(point := queue.popleft()) not in tried:

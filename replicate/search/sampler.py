@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from replicate.planning.search_space import Search, Space
 from replicate.search.candidate import Candidate, Contest
 from replicate.search.gaussian_process import GaussianProcess
-from replicate.search.points import Point, identity, nearest_untried
+from replicate.search.points import Point, identity, nearest_untried, rounded
 from replicate.search.unit_cube import Floats, UnitCube
 
 FEWEST_TO_FIT, MOST_SPREAD_OUT = 4, 8  # candidates before the first fit, by the dimensions
@@ -28,13 +28,10 @@ def propose(search: Search, contest: Contest) -> list[Point]:
     given = contest.start[len(earlier) :][: search.batch]
     spread_out = _quasi_random(search, contest, search.batch)
     points = [
-        nearest_untried(filler, space, ()) | point  # type: ignore[operator]
-        for point, filler in zip(given, spread_out, strict=False)
+        rounded(filler, space) | point for point, filler in zip(given, spread_out, strict=False)
     ]
-    count, fewest = (
-        search.batch - len(points),
-        np.clip(2 * len(space), FEWEST_TO_FIT, MOST_SPREAD_OUT),
-    )
+    count = search.batch - len(points)
+    fewest = np.clip(2 * len(space), FEWEST_TO_FIT, MOST_SPREAD_OUT)
     if search.sampler == "tpe":
         from replicate.search import tpe
 

@@ -10,11 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from replicate.planning.claims import Claim
-from replicate.planning.header import Header
 from replicate.storage.looks import Look
-from replicate.verdicts import statistics
-from replicate.verdicts.choosing import SEEDS_THAT_ONLY_CHOOSE
-from replicate.verdicts.contests import contests_of
+from replicate.verdicts import notes, statistics
 from replicate.verdicts.history import ClaimHistory, History
 from replicate.verdicts.parts import Part, judge_parts, mean_of_parts
 from replicate.verdicts.results import Results
@@ -23,16 +20,9 @@ from replicate.verdicts.scope import describe_scope
 from replicate.verdicts.scores import NotTestableError, Scores
 from replicate.verdicts.sequential import Schedule, Size
 from replicate.verdicts.statistics import ALPHA, POWER
-from trainables.errors import plural
 
 Ruling = Literal["supported", "contradicted", "inconclusive", "pending", "not testable"]
 SEEDS_FORESEEN = np.geomspace(1, 10, 48)  # times those used; beyond that, a forecast is noise
-ADVICE = {
-    "items": "most of its interval is the luck of the test items: add items, not seeds",
-    "searches": "more searches would help it more than more seeds: raise repeats",
-    "seeds": "most of its interval is the luck of the seeds, so more seeds would help",
-}
-LOST = ("failed", "timed out", "diverged")  # the states of candidates that have no score
 
 
 @dataclass
@@ -188,14 +178,14 @@ def _look(
     alpha = verdict.level = schedule.level(seeds, past.repeats) if seeds else ALPHA
     decision = decide(parts, mean_of_parts(claim, samples, parts), alpha)
     _fill_in(verdict, decision, parts, samples)
-    if reason := _why_data_cannot_speak(claim, header):
+    if reason := notes.why_data_cannot_speak(claim, header):
         verdict.notes.append(reason)
         return verdict
 
     verdict.verdict = "inconclusive"
     verdict.scope = describe_scope(claim, decision.part, samples)
-    verdict.notes += _qualifications(claim, samples, header)
-    if remedy := _remedy_for_unscored_runs(claim, samples, header):
+    verdict.notes += notes.qualifications(claim, samples, header)
+    if remedy := notes.remedy_for_unscored_runs(claim, samples, header):
         verdict.notes.append(f"the runs left out could decide it: {remedy}")
         verdict.low = verdict.high = None  # an interval from the survivors alone would mislead
         return verdict
@@ -204,24 +194,20 @@ def _look(
         verdict.wants_seeds = True
         return verdict
 
-    verdict.notes += _remarks(claim, decision, parts, alpha)
+    is_open = decision.ruling == "inconclusive"
+    verdict.notes += notes.on_the_test(claim, decision.part, parts, alpha, is_open)
     if samples.unplanned and decision.ruling == "supported":
         verdict.notes.append("it holds at the values that there are")
         return verdict
     verdict.verdict = decision.ruling
     _add_p(verdict, decision)
-    is_open = decision.ruling == "inconclusive"
     if not header.is_pilot:
         verdict.look, verdict.looks = past.number(seeds), past.with_present(claim, seeds, is_open)
     if schedule.added:
-        searches = f" of {plural(schedule.repeats, 'repeat')}" if header.study.search else ""
-        verdict.notes.append(
-            f"it is look {verdict.look} at a claim that was left open at {schedule.declared[-1]} "
-            f"seeds{searches}, so its interval is wider"
-        )
+        verdict.notes.append(notes.on_a_further_look(past.number(seeds), schedule, header))
     verdict.wants_seeds = is_open and decision.part.limit == "seeds"
     if is_open and (header.counts_searches or not verdict.wants_seeds):
-        verdict.notes.append(ADVICE[decision.part.limit])
+        verdict.notes.append(notes.ADVICE[decision.part.limit])
     elif is_open:
         _guess_seeds(verdict, parts, seeds, None if header.is_pilot else schedule)
     return verdict
@@ -251,81 +237,6 @@ def _add_p(verdict: Verdict, decision: Decision) -> None:
     verdict.p, verdict.p_sides = float(min(p_for, p_against)), sides if p_against < p_for else 1
     correction = ALPHA / verdict.level
     verdict.p_values = min(1, p_for * correction), min(1, p_against * correction)
-
-
-def _why_data_cannot_speak(claim: Claim, header: Header) -> str | None:
-    if claim.published is not None and header.evidence == "generated":
-        return "the data say nothing about the paper"
-    if claim.published is not None and header.evidence == "stand-in" and claim.value is not None:
-        return "the data are a stand-in, and this is an absolute value"
-    return None
-
-
-def _qualifications(claim: Claim, samples: Samples, header: Header) -> list[str]:
-    differences = samples.unnamed_differences() if header.source else []
-    lost = _count_lost_candidates(samples)
-    notes = {
-        "this is a pilot, whose verdicts are no findings and count as no look": header.is_pilot,
-        f"its conditions also differ in {' and '.join(differences)}": differences,
-        "judged on a stand-in": claim.published is not None and header.evidence == "stand-in",
-        header.verdict_caveat: header.verdict_caveat,
-        f"there are no runs at {' or '.join(samples.unplanned)}": samples.unplanned,
-        f"candidates that failed, timed out or diverged: {lost}": lost,
-        **dict.fromkeys(samples.unscored(), True),
-    }
-    return [note for note, applies in notes.items() if applies]
-
-
-def _count_lost_candidates(samples: Samples) -> str:
-    """Count them for each side, if any has some: its search then had less of its budget."""
-    results = samples.scores.results
-    if not (search := results.header.study.search) or results.candidates.empty:
-        return ""
-    runs, counts = results.runs[results.runs["run_id"].isin(samples.run_ids)], {}
-    for contest in contests_of(results, search):
-        matches = [runs[name] == value for name, value in contest.shared.items()]
-        if np.all(matches, axis=0).any():
-            counts[contest.label] = contest.candidates["candidate_state"].isin(LOST)
-    if not any(is_lost.any() for is_lost in counts.values()):
-        return ""
-    return ", ".join(f"{name} {one.sum()} of {len(one)}".strip() for name, one in counts.items())
-
-
-def _remedy_for_unscored_runs(claim: Claim, samples: Samples, header: Header) -> str | None:
-    if samples.failed:
-        return "run them again"
-    if samples.lacks_winner:
-        return "one of its searches found no winner, so narrow the space or add candidates"
-    if claim.diverged_as is not None or not (samples.diverged or samples.lacking):
-        return None
-    if samples.lacking and header.source:
-        return "give the claim a diverged_as, or give one file per method if they were never run"
-    return "give the claim a diverged_as"
-
-
-def _too_few_seeds(samples: Samples, header: Header) -> str:
-    choosing = [one for one in samples.taken.values() if one.choice is not None]
-    if not choosing:
-        return f"a test needs two {'runs' if header.source else 'seeds'} of each condition"
-    remedy = "add seeds, or name the value that you expect to be best"
-    if any(one.step == "best" for one in choosing):
-        remedy = 'add seeds, name a step, or use step = "chosen" with a chosen_by'
-    needed = max(SEEDS_THAT_ONLY_CHOOSE + 2, (SEEDS_THAT_ONLY_CHOOSE + 1) * header.study.repeats)
-    return f"an honest choice of the best needs {needed} seeds or more: {remedy}"
-
-
-def _remarks(claim: Claim, decision: Decision, parts: Sequence[Part], alpha: float) -> list[str]:
-    remarks = [decision.part.finding.remark]
-    if parts[1:] and (against := sum(part.finding.p_against < alpha for part in parts)):
-        count = f"{against} of its {len(parts)} comparisons {'goes' if against == 1 else 'go'}"
-        excuse = ", as chance allows among so many" if decision.ruling == "inconclusive" else ""
-        remarks.append(f"{count} against it{excuse}")
-    if decision.part.is_skewed:
-        remark = "its scores are badly skewed, so this test errs more often than it says"
-        if claim.kind in ("beats", "no_worse", "peaks"):
-            remark += ', and kind = "usually_beats" asks a question that withstands that'
-        remarks.append(remark)
-    return list(filter(None, remarks))
 
 
 def _guess_seeds(

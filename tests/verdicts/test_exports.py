@@ -230,6 +230,7 @@ def test_without_seeds_a_column_that_differs_must_be_known_to_be_no_setting(name
 def test_seeds_under_another_name_folds_and_summaries():
     assert interval(UNSEEDED.assign(random_seed=LONG.seed)) == PAIRED
     assert "have the same" in refusal(UNSEEDED.assign(random_seed=LONG.seed // 3))
+    assert "no label" in refusal(UNSEEDED.assign(epoch=LONG.seed, loss=1 - LONG.acc), seed="loss")
     assert "use --seed fold" in refusal(UNSEEDED.assign(fold=LONG.seed))
     for name in ("run", ""):
         wide = pd.DataFrame({name: [1, 2, 3, 4, 5, "Mean"], "ours": OURS, "base": BASE})

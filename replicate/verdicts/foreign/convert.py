@@ -9,17 +9,17 @@ import pandas as pd
 
 from replicate.verdicts.foreign import column_names, repeats, shapes, status
 from replicate.verdicts.foreign.cells import (
+    as_complete_numbers,
+    as_labels,
     as_numbers,
+    as_parameter,
     as_text,
-    bad_cell,
     is_filled,
-    loosely_as_numbers,
+    refuse_summaries,
 )
 from replicate.verdicts.foreign.layout import Layout, list_columns, with_our_names
 from replicate.verdicts.foreign.run_names import find_column, with_values_from_names
 from trainables.errors import InputError, plural
-
-SUMMARIES = ("mean", "average", "avg", "median", "sd", "std", "stdev", "sem", "total", "sum")
 
 
 @dataclass
@@ -81,16 +81,16 @@ class _Rows:
         self.notes: list[str] = []
         self.has_seeds, self.has_steps = "seed" in table, "step" in table
         self._seed_column = their_names.get("seed", "seed")
-        typed = {name: _parameter(table[name], layout.parameters[name]) for name in self.parameters}
+        typed = {
+            name: as_parameter(table[name], layout.parameters[name]) for name in self.parameters
+        }
         self.ours = pd.DataFrame(typed, table.index)
         if self.has_steps:
-            self.ours["step"] = _whole_if_possible(
-                _complete(table["step"], as_numbers(table["step"]))
-            )
+            self.ours["step"] = as_complete_numbers(table["step"])
         self.ours[self.metrics] = table[self.metrics].apply(as_numbers)
         self.others = table.drop(columns=[*self.ours.columns, "seed"], errors="ignore")
         self._label = find_column(self.others, (*column_names.RUN_IDS, *column_names.RUN_NAMES))
-        self.ours["seed"] = _labels(table["seed"]) if self.has_seeds else self._numbered_runs()
+        self.ours["seed"] = as_labels(table["seed"]) if self.has_seeds else self._numbered_runs()
         if self.has_steps and not (self.has_seeds or self._label or layout.step):
             self.notes.append(
                 f"each condition is taken for one run, whose steps {their_names['step']} counts: "
@@ -154,20 +154,22 @@ class _Rows:
             names = [one for one in names if not repeats.differing(self.others[[one]], runs)]
         for name in names if not self.has_seeds else ():
             if column_names.labels_runs(name) or column_names.is_a(column_names.BOOKKEEPING, name):
-                _refuse_summaries(firsts[name])
+                refuse_summaries(firsts[name])
         names = [name for name in names if not repeats.cannot_be_setting(name, firsts[name])]
         unmeasured = [name for name in names if not repeats.may_be_measured(name, firsts[name])]
 
         is_shared = conditions.nunique() == 1 or self.ours["seed"][is_first].duplicated().any()
         if self.has_seeds and is_shared:
             names = [name for name in unmeasured if not column_names.labels_runs(name)]
-            names = [name for name in names if not _is_a_name(firsts[name])]
+            names = [name for name in names if not repeats.is_a_name(firsts[name])]
             refused = [
                 one for one in names if column_names.is_parameter(one) and self.is_of_repeats
             ]
         else:
             names = unmeasured if has_column_per_method else names  # the others are methods too
-            refused = names = [one for one in names if not _labels_each(firsts[one], conditions)]
+            refused = names = [
+                one for one in names if not repeats.labels_each(firsts[one], conditions)
+            ]
         if refused:
             raise repeats.mixed_settings(refused, firsts)
         if names:
@@ -232,22 +234,6 @@ class _Rows:
         self.ours, self.others = self.ours[is_kept.to_numpy()], self.others[is_kept.to_numpy()]
 
 
-def _is_a_name(column: "pd.Series[Any]") -> bool:
-    """Whether each run has a text of its own there, such as a folder."""
-    return as_text(column).is_unique and bool(loosely_as_numbers(column).isna().all())
-
-
-def _labels_each(column: "pd.Series[Any]", conditions: "pd.Series[int]") -> bool:
-    """Whether it is a label, and no two runs of one condition have the same."""
-    pairs = pd.DataFrame({"label": as_text(column).to_numpy(), "condition": conditions.to_numpy()})
-    return column_names.labels_runs(str(column.name)) and not pairs.duplicated().any()
-
-
-def _refuse_summaries(column: "pd.Series[Any]") -> None:
-    if (is_summary := as_text(column).str.lower().isin(SUMMARIES)).any():
-        raise bad_cell(column, is_summary, "which looks like a summary of runs. Remove that row")
-
-
 def _check_has_columns(
     table: pd.DataFrame, layout: Layout, parameters: Sequence[str], metrics: Sequence[str]
 ) -> None:
@@ -267,39 +253,3 @@ def _check_has_columns(
                 f"'{absent[0]}={example}_seed0' would."
             )
         raise InputError(f"{message} It has: {list_columns(table)}.")
-
-
-def _parameter(column: "pd.Series[Any]", named: Sequence[Any]) -> "pd.Series[Any]":
-    """Give a column the type of the values that the claims name in it."""
-    if named and all(isinstance(value, bool) for value in named):
-        return _complete(column, as_numbers(column)).astype(bool)
-    if named and not any(isinstance(value, str) for value in named):
-        return _whole_if_possible(_complete(column, as_numbers(column)))
-    text = as_text(column)
-    if any(not isinstance(value, str) for value in named):
-        raise InputError(
-            f"the claims name both text and numbers for {column.name}. Quote them all."
-        )
-    spellings = text.drop_duplicates()
-    if (is_twin := spellings.str.lower().duplicated()).any():
-        raise bad_cell(spellings, is_twin, "but has other capitals above")
-    return text
-
-
-def _labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    text = as_text(column)
-    _complete(column, text.mask(text == ""))
-    _refuse_summaries(column)
-    numbers = pd.to_numeric(text, errors="coerce")
-    is_whole = numbers.notna().all() and (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
-    return numbers.astype(int) if is_whole else text
-
-
-def _complete(column: "pd.Series[Any]", values: "pd.Series[Any]") -> "pd.Series[Any]":
-    if values.isna().any():
-        raise bad_cell(column, values.isna(), "but every row needs a value there")
-    return values
-
-
-def _whole_if_possible(numbers: "pd.Series[float]") -> "pd.Series[Any]":
-    return numbers.astype(int) if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else numbers

@@ -33,6 +33,17 @@ def may_be_measured(name: str, column: "pd.Series[Any]") -> bool:
     )
 
 
+def is_a_name(column: "pd.Series[Any]") -> bool:
+    """Whether each run has a text of its own there, such as a folder."""
+    return as_text(column).is_unique and bool(loosely_as_numbers(column).isna().all())
+
+
+def labels_each(column: "pd.Series[Any]", conditions: "pd.Series[int]") -> bool:
+    """Whether it is a label, and no two runs of one condition have the same."""
+    pairs = pd.DataFrame({"label": as_text(column).to_numpy(), "condition": conditions.to_numpy()})
+    return column_names.labels_runs(str(column.name)) and not pairs.duplicated().any()
+
+
 def _numbers(column: "pd.Series[Any]") -> "pd.Series[float]":
     return loosely_as_numbers(column[is_filled(column).to_numpy()])
 
