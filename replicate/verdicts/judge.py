@@ -190,7 +190,7 @@ def _look(
         verdict.low = verdict.high = None  # an interval from the survivors alone would mislead
         return verdict
     if any(part.finding.mean.n < max(2, header.study.repeats) for part in parts):
-        verdict.notes.append(_too_few_seeds(samples, header))
+        verdict.notes.append(notes.too_few_seeds(samples, header))
         verdict.wants_seeds = True
         return verdict
 
