@@ -137,6 +137,8 @@ def test_one_file_per_method_or_per_run(replicate):
     assert tuple(api.load("results/c").verdicts.loc[0, ["low", "high"]]) == WELCH
     assert interval(sorted(Path().glob("*/seed=*/log.csv"))) == PAIRED
 
+    Path("base.csv").write_text("ACC\n" + Path("base_final.txt").read_text())
+    assert interval(["ours_final.txt", "base.csv"]) == WELCH
     Path("ours_final_large.txt").write_text("0.9\n0.8\n")
     assert "final_large" in refusal(sorted(Path().glob("*.txt")))
     Path("base_final.txt").write_text("0.9\nlow\n")

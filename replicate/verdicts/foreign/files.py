@@ -35,12 +35,17 @@ def read_files(files: Sequence[Path], layout: Layout) -> pd.DataFrame:
     """Of several files, a column `file` has the part of each path that tells it from the others."""
     if len(files) == 1:
         return _read_file(files[0], layout)
-    common, tables = os.path.commonpath([file.absolute() for file in files]), []
+    common = os.path.commonpath([file.absolute() for file in files])
+    tables: list[pd.DataFrame] = []
     for file in files:
         table, name = _read_file(file, layout), os.path.relpath(file.absolute(), common)
         if table.empty:
             raise InputError(f"{file} has no rows.")
         table = table.loc[:, ~table.columns.duplicated()]
+        # The files may spell one column in different letter cases.
+        earlier = {str(column).lower(): column for one in tables[:1] for column in one.columns}
+        spelt = {one: earlier.get(str(one).lower(), one) for one in table.columns}
+        table = table.rename(columns={old: new for old, new in spelt.items() if new not in table})
         if set(table.index.names) - {None, "line"}:
             table = table.reset_index()
         places = pd.Index(table.index.astype(str) + f" of {name}", name="line")
