@@ -54,8 +54,8 @@ class Collector:
             for source, check in zip(plan.sources, ledger.checks, strict=True)
         ]
         self._slow_runs, self._slow_written = SlowRunWatch(ledger), dict(ledger.slow)
-        self._computed = self._failed = 0
-        self._is_stopping = self._is_retry = False
+        self._computed = self._failed = self._failures_in_a_row = 0
+        self._is_stopping = self._is_retry = self._has_round_succeeded = False
         self._warned_of_steps: set[str] = set()
         self._metrics: set[str] = set()
         is_known = all(source.model.metrics is not None for source in plan.sources)
@@ -101,11 +101,28 @@ class Collector:
             self.outbox.patiently(ledger.advance)
             self.outbox.put_all(ledger.unsaved)
             self._warn_of_unlike_steps()
-            if ledger.search and ledger.search.broken and not self._is_stopping:
-                log.info(f"Stopping: all {len(ledger.search.broken)} runs of a search have failed.")
+            if not self._is_stopping and (reason := self._why_search_must_stop()):
+                log.info(f"Stopping: {reason}.")
                 self._is_stopping = True
         elapsed = timedelta(seconds=round(time.monotonic() - began))
         log.info(f"Computed {self._computed} in {elapsed}; {self._failed} failed.")
+
+    def _why_search_must_stop(self) -> str | None:
+        """After a round of batches, tell a fault of the script or machine from a candidate's."""
+        if self._has_round_succeeded:
+            self._failures_in_a_row, self._has_round_succeeded = 0, False
+        if not (search := self.ledger.search) or search.is_over:
+            return None
+        if search.broken:
+            whose = {one.variant for key, (_, one) in search.runs.items() if key in search.broken}
+            names = " and ".join(sorted(whose)) or "a winner"
+            return f"every run has failed in the search for {names}"
+        if self._failures_in_a_row >= FAILURES_BEFORE_STOP:
+            return (
+                f"the last {self._failures_in_a_row} runs all failed or timed out. If only their "
+                "values are at fault, the same command goes on"
+            )
+        return None
 
     def write_tables(self) -> None:
         self.outbox.attempt(self._publisher.prepare_tables())
@@ -137,10 +154,11 @@ class Collector:
         if not isinstance(event, Outcome):
             return event
         ledger = self.ledger
-        if event.result.status != "failed" or (event.timeout and ledger.is_searching()):
-            self._computed += 1
+        if event.result.status != "failed":
+            self._computed, self._has_round_succeeded = self._computed + 1, True
             return event
         self._failed += 1
+        self._failures_in_a_row += not self._is_retry
         self._is_stopping |= not ledger.is_searching()  # where only the candidate loses
         if self._is_retry:
             ledger.decisions.note_failure_alone(ledger.records[event.run_id])

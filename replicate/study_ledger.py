@@ -63,7 +63,7 @@ class StudyLedger(Ledger):
         from replicate.more_seeds import seeds_wanted  # which needs pandas
 
         more_seeds = dict(plan.more_seeds)
-        for position, seeds in seeds_wanted(self, plan):
+        for position, seeds in seeds_wanted(self, plan, self.search):
             more_seeds[position] = max(seeds, more_seeds.get(position, 0))
         self.plan = replace(plan, more_seeds=more_seeds)
         return more_seeds != plan.more_seeds

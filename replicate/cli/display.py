@@ -120,16 +120,13 @@ class Terminal(Listener):
             ending = "; now the replication" if search.is_over else ""
             out.print(f"Search: {judged} of {total} candidates judged{ending}")
         if (more := self._ledger.plan.more_seeds) and self._computed:
-            conditions = plural(
-                len({condition_of(run) for run in self._ledger.to_do()}), "condition"
-            )
-            out.print(
-                f"Claims are still open: going on to {max(more.values())} seeds in {conditions}"
-            )
+            conditions = plural(len(set(map(condition_of, self._ledger.to_do()))), "condition")
+            where = "" if search else f" in {conditions}"
+            out.print(f"Claims are still open: going on to {max(more.values())} seeds{where}")
         costs = {run_id: estimate.seconds or 1 for run_id, estimate in estimates.items()}
         later = len(self._ledger.to_do()) - len(costs)  # of other models or data, or failed
-        reused = len(self._ledger.runs) - len(costs) - later - self._computed
-        self._progress = BatchProgress(costs, reused, self._computed, later)
+        reused = self._ledger.count_stored() - self._computed
+        self._progress = BatchProgress(costs, max(reused, 0), self._computed, later)
 
     def received(self, events: Sequence[Event]) -> None:
         for event in events:

@@ -5,7 +5,7 @@ from typing import Any
 from replicate.planning.registry import MODELS, find_model
 
 Content = dict[str, Any]
-FIRST_SEARCH_METHODS = {"sampler": "tpe", "winner": "best", "repeats": 1}
+OLD_SEARCH_METHODS = {"sampler": "tpe", "winner": "best", "repeats": 1}
 
 
 def upgraded(content: Any) -> Any:
@@ -38,6 +38,6 @@ def _from_format_2(content: Content) -> Content:
         for claim in study.get("claims", [])
     ]
     columns = find_model(study["model"]).item_columns if study["model"] in MODELS else {}
-    search = study.get("search") and study["search"] | FIRST_SEARCH_METHODS
+    search = study.get("search") and study["search"] | OLD_SEARCH_METHODS
     study = study | {"claims": claims, "search": search}
     return content | {"study": study, "item_columns": dict(columns)}

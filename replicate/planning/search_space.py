@@ -163,7 +163,7 @@ class Search(BaseModel):
         return points
 
     @property
-    def has_first_methods(self) -> bool:
+    def has_old_methods(self) -> bool:
         """Whether it samples and chooses as all searches did before format 3."""
         return (self.sampler, self.winner) == ("tpe", "best")
 

@@ -35,7 +35,7 @@ def draw(contests: Sequence[ContestRows], search: Search, caption: str, outputs:
     for contest in drawn:
         if contest.candidates[["first_look", "candidate_score"]].notna().any(axis=None):
             name = f"search_for_{file_name(contest.label)}" if contest.label else "search"
-            plotting.save(_draw_candidates(contest), outputs, name, [caption])
+            plotting.save(_draw_candidates(contest, search), outputs, name, [caption])
 
 
 def _draw_progress(contests: Sequence[ContestRows], search: Search) -> Figure:
@@ -65,7 +65,7 @@ def _widen_small_values(axes: Axes, scores: "pd.Series[float]") -> None:
         axes.yaxis.set_major_formatter("{x:g}")
 
 
-def _draw_candidates(contest: ContestRows) -> Figure:
+def _draw_candidates(contest: ContestRows, search: Search) -> Figure:
     candidates, names = contest.candidates, list(contest.space)[:MAX_PANELS]
     points = pd.DataFrame(
         map(contest.point, candidates.to_dict("records")), candidates.index, dtype=object
@@ -76,7 +76,7 @@ def _draw_candidates(contest: ContestRows) -> Figure:
     panels = list(figure.subplots(n_rows, n_columns, sharey=True, squeeze=False).flat)
     for axes, name in zip(panels, names, strict=False):
         dimension = contest.space[name]
-        _draw_panel(axes, points[name].map(str if dimension.choice else float), candidates)
+        _draw_panel(axes, points[name].map(str if dimension.choice else float), candidates, search)
         axes.set_xlabel(name)
         if dimension.is_log:
             axes.set_xscale("log")
@@ -96,7 +96,7 @@ def _draw_candidates(contest: ContestRows) -> Figure:
     return figure
 
 
-def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> None:
+def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame, search: Search) -> None:
     state, is_winner = candidates["candidate_state"], candidates["is_winner"]
     was_cut_off = candidates["stopped_at"].notna()
     for label, chosen, column, look in (
@@ -117,7 +117,8 @@ def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> No
         if chosen.any():
             style: dict[str, Any] = {"c": plotting.COLOURS[0], "marker": "o", "ms": 5, **look}
             axes.plot(x[chosen], candidates[column][chosen], ls="", label=label, **style)
-    # These have no score that compares with a whole run's, and so lie along the edge.
+    # These have no score that compares with a whole run's, and so lie along the worse edge.
+    edge = 0.015 if search.goal == "maximize" else 1.03
     for label, lost, mark in (
         ("stopped at a step", was_cut_off, "k|"),
         ("diverged", state == "diverged", "kx"),
@@ -126,5 +127,5 @@ def _draw_panel(axes: Axes, x: "pd.Series[Any]", candidates: pd.DataFrame) -> No
         if lost.any():
             top = axes.get_xaxis_transform()
             axes.plot(
-                x[lost], [1.03] * lost.sum(), mark, transform=top, label=label, ms=5, clip_on=False
+                x[lost], [edge] * lost.sum(), mark, transform=top, label=label, ms=5, clip_on=False
             )

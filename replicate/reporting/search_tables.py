@@ -123,7 +123,7 @@ def add_best_models(results: Results, search: Search, outputs: Outputs) -> None:
     scores, by = Scores(results), Criterion(search.metrics, search.sign)
     step, positions = "chosen" if search.step == "best" else None, np.arange(len(results.runs))
     found = np.mean([scores.read(positions, name, step, by) for name in by.metrics], axis=0)
-    axes = [name for name in ("variant", *study.grid) if name in results.runs]
+    axes = [name for name in (*study.grid, "variant") if name in results.runs]
     style, rows = number_format(found), [["for", "score", "seed", "run", "files"]]
     for values, own in scores.split(positions, axes).items():
         if not np.isnan(found[own]).all():

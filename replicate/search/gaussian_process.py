@@ -59,21 +59,23 @@ class GaussianProcess:
         self.fitted: Floats = covariance @ self._precision @ self._scores  # the mean at each row
 
     def most_promising(self, options: Floats, count: int) -> list[int]:
-        """Pick rows by their expected improvement, each as if those before it had been scored."""
+        """Pick rows by their expected improvement, each as if those before it had their mean."""
         noise, to_known = self._kernel.noise, self._covariance(options, self._rows)
         weights = to_known @ self._precision
-        lead = weights @ self._scores - self.fitted.max()
+        means, to_beat = weights @ self._scores, self.fitted.max()
         variance = self._kernel.signal - (weights * to_known).sum(axis=1)
         picked: list[int] = []
         explained = np.zeros((len(options), 0))  # by each pick, as a column of a Cholesky factor
         for _ in range(min(count, len(options))):
             variance = np.maximum(variance, LEAST_NOISE)
-            z = lead / np.sqrt(variance)
-            improvement = np.sqrt(variance) * (z * special.ndtr(z) + np.exp(-z * z / 2) / 2.5066283)
+            z = (means - to_beat) / np.sqrt(variance)
+            density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+            improvement = np.sqrt(variance) * (z * special.ndtr(z) + density)
             # A run teaches little where its own noise exceeds our doubt (Huang et al. 2006).
             worth = improvement * (1 - np.sqrt(noise / (noise + variance)))
             worth[picked] = -np.inf
             picked.append(best := int(worth.argmax()))
+            to_beat = max(to_beat, means[best])
             shared = self._covariance(options, options[[best]])[:, 0] - weights @ to_known[best]
             column = (shared - explained @ explained[best]) / np.sqrt(variance[best] + noise)
             explained, variance = np.column_stack([explained, column]), variance - column**2

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from replicate.planning.old_headers import FIRST_SEARCH_METHODS
+from replicate.planning.old_headers import OLD_SEARCH_METHODS
 from replicate.planning.plan import Plan
 from replicate.planning.search_space import Search
 from replicate.search.candidate import Candidate, Contest, make_contests
@@ -68,10 +68,10 @@ def with_stored_defaults(plan: Plan, store: Store) -> Plan:
     """Let a search that was stored before format 3 keep what its study file leaves unsaid."""
     if not (search := plan.study.search):
         return plan
-    defaults = FIRST_SEARCH_METHODS | {"seeds": 3}
+    defaults = OLD_SEARCH_METHODS | {"seeds": 3}
     unsaid = {key: value for key, value in defaults.items() if key not in search.model_fields_set}
     earlier = search.model_copy(update=unsaid)
-    if search.has_first_methods or not earlier.has_first_methods:
+    if search.has_old_methods or not earlier.has_old_methods:
         return plan
     firsts = [contest for contest in make_contests(plan, earlier) if contest.repeat == 0]
     if not any(store.file(_folder(one, earlier, plan)).entries() for one in firsts):

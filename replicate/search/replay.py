@@ -29,7 +29,7 @@ FAILURES_BEFORE_STOP = 8
 
 def tuning_seeds(search: Search, contest: Contest, count: int) -> range:
     """Give each repeat of each sampler seed a block of seeds of its own."""
-    sampler_seed = 0 if search.has_first_methods else search.sampler_seed
+    sampler_seed = 0 if search.has_old_methods else search.sampler_seed
     block = (sampler_seed * MAX_REPEATS + contest.repeat) % BLOCKS_OF_SEEDS
     first = FIRST_SEED + block * MAX_SEEDS
     return range(first, first + count)

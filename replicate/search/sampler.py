@@ -27,10 +27,7 @@ def propose(search: Search, contest: Contest) -> list[Point]:
     space, earlier = contest.space, contest.candidates
     given = contest.start[len(earlier) :][: search.batch]
     spread_out = _quasi_random(search, contest, search.batch)
-    points = [
-        rounded(filler, space) | point for point, filler in zip(given, spread_out, strict=False)
-    ]
-    count = search.batch - len(points)
+    count = search.batch - len(given)
     fewest = np.clip(2 * len(space), FEWEST_TO_FIT, MOST_SPREAD_OUT)
     if search.sampler == "tpe":
         from replicate.search import tpe
@@ -40,9 +37,13 @@ def propose(search: Search, contest: Contest) -> list[Point]:
         proposed = _most_promising(search, contest, count)
     else:
         proposed = []
-    tried = {identity(point) for point in (*(one.values for one in earlier), *points)}
-    for point in [*proposed, *spread_out[len(points) :]][:count]:
-        if (untried := nearest_untried(point, space, tried)) is None:
+    wanted = [rounded(rest, space) | one for one, rest in zip(given, spread_out, strict=False)]
+    wanted += [rounded(one, space) for one in [*proposed, *spread_out[len(given) :]][:count]]
+
+    tried, points = {identity(one.values) for one in earlier}, []
+    for point in wanted:
+        untried = nearest_untried(point, space, tried) if identity(point) in tried else point
+        if untried is None:
             break
         tried.add(identity(untried))
         points.append(untried)

@@ -31,14 +31,14 @@ class Look(BaseModel):
     conditions: int  # the runs that it read of each seed
     declared: tuple[int, ...] = Field(min_length=1)  # the numbers of seeds that it might have had
     taken: tuple[int, ...]  # those that it had
-    repeats: int = 1  # of the study's search
+    candidates: int = 1  # of the study's search, in all its repeats
     is_open: bool
     taken_at: datetime
     claim: str = ""  # its words then, for a reader of the file
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        return self.question, self.values, self.declared, self.repeats, self.is_open
+        return self.question, self.values, self.declared, self.candidates, self.is_open
 
 
 def read_looks(store: Store) -> list[Look]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from replicate.planning.search_space import CANDIDATE_COLUMNS, Search, Space
@@ -81,3 +82,12 @@ def contests_of(results: Results, search: Search) -> list[ContestRows]:
         }
         contests.append(ContestRows(shared, space, rivals))
     return contests
+
+
+def contests_behind(runs: pd.DataFrame, results: Results, search: Search) -> list[ContestRows]:
+    """Find the contests whose winners any of these runs of the replication have."""
+    return [
+        contest
+        for contest in (contests_of(results, search) if len(results.candidates) else ())
+        if np.all([runs[name] == value for name, value in contest.shared.items()], axis=0).any()
+    ]

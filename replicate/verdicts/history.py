@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 from replicate.planning.claims import Claim
-from replicate.planning.header import Header
+from replicate.planning.search_space import Search
 from replicate.storage.looks import Look
+from replicate.verdicts.contests import contests_behind
 from replicate.verdicts.samples import Samples
 from replicate.verdicts.sequential import Schedule, Size
 
@@ -23,7 +25,7 @@ class ClaimHistory:
     values: str
     conditions: int
     declared: tuple[int, ...]  # this command's looks
-    repeats: int
+    candidates: int
     earlier: Sequence[Look] = ()
     same: Sequence[Look] = ()  # this very look, if a command has taken it before
 
@@ -31,14 +33,14 @@ class ClaimHistory:
         """Give the looks that count against the one at these seeds, and that one."""
         left_open = [look for look in self.earlier if look.is_open]
         first = left_open[0] if left_open else self
-        schedule = Schedule(first.declared, first.repeats)
+        schedule = Schedule(first.declared, first.candidates)
         for size in self._sizes(left_open, seeds):
             schedule = schedule.with_look(*size)
         return schedule
 
     def number(self, seeds: int) -> int:
         """Say which look the one at these seeds is, from 1."""
-        return self._sizes(self.earlier, seeds).index(Size(seeds, self.repeats)) + 1
+        return self._sizes(self.earlier, seeds).index(Size(seeds, self.candidates)) + 1
 
     def with_present(self, claim: Claim, seeds: int, is_open: bool) -> list[Look]:
         """List the looks that it takes to judge the claim in the same way elsewhere."""
@@ -48,7 +50,7 @@ class ClaimHistory:
             conditions=self.conditions,
             declared=self.declared,
             taken=self._up_to(seeds),
-            repeats=self.repeats,
+            candidates=self.candidates,
             is_open=is_open,
             taken_at=datetime.now(UTC),
             claim=claim.claim,
@@ -56,8 +58,8 @@ class ClaimHistory:
         return [*self.earlier, *self.same, present]
 
     def _sizes(self, earlier: Sequence[Look], seeds: int) -> list[Size]:
-        sizes = [Size(count, look.repeats) for look in earlier for count in look.taken]
-        sizes += [Size(count, self.repeats) for count in self._up_to(seeds)]
+        sizes = [Size(count, look.candidates) for look in earlier for count in look.taken]
+        sizes += [Size(count, self.candidates) for count in self._up_to(seeds)]
         return list(dict.fromkeys(sizes))
 
     def _up_to(self, seeds: int) -> tuple[int, ...]:
@@ -81,12 +83,15 @@ class History:
 
         They may have had other conditions too, or fewer, as when a list in the claim has changed.
         """
-        header = samples.scores.results.header
-        question, repeats = _question(claim, samples), header.study.repeats
-        by_seed = _hashes_by_seed(samples.observed, header)
+        question, study = _question(claim, samples), samples.scores.results.header.study
+        if study.search:
+            candidates = study.repeats * study.search.candidates
+            by_seed = [_hashes_of_search(samples, study.search)]
+        else:
+            candidates, by_seed = 1, _hashes_by_seed(samples)
         hashes = frozenset(chain(*by_seed))
         conditions = round(len(samples.observed) / max(samples.n_seeds, 1))
-        found = ClaimHistory(question, " ".join(sorted(hashes)), conditions, declared, repeats)
+        found = ClaimHistory(question, " ".join(sorted(hashes)), conditions, declared, candidates)
 
         positions = {position for one in hashes for position in self._by_first.get(one, ())}
         positions.update(self._by_value.get(min(by_seed[0]), ()) if by_seed else ())
@@ -97,14 +102,18 @@ class History:
             and (theirs <= hashes or theirs.issuperset(chain(*by_seed[: look.declared[0]])))
         ]
         # Where the claim has had a look of its own, that of a wider or narrower one does not count.
-        own = {(look.declared, look.repeats) for look in related if look.conditions == conditions}
+        own = {
+            (look.declared, look.candidates) for look in related if look.conditions == conditions
+        }
         related = [
             look
             for look in related
-            if look.conditions == conditions or (look.declared, look.repeats) not in own
+            if look.conditions == conditions or (look.declared, look.candidates) not in own
         ]
-        present = (found.values, declared, repeats)
-        same = [look for look in related if (look.values, look.declared, look.repeats) == present]
+        present = (found.values, declared, candidates)
+        same = [
+            look for look in related if (look.values, look.declared, look.candidates) == present
+        ]
         return replace(
             found, earlier=related[: related.index(same[0])] if same else related, same=same
         )
@@ -117,20 +126,32 @@ def _question(claim: Claim, samples: Samples) -> str:
     return _hash(repr([claim.kind, bounds, reads, choices, claim.over_items is False]))
 
 
-def _hashes_by_seed(observed: Sequence[tuple[Any, float]], header: Header) -> list[list[str]]:
+def _hashes_by_seed(samples: Samples) -> list[list[str]]:
     """Hash each value with its seed. Rows that have no seed all count as the first."""
+    has_seeds = samples.scores.results.header.has_seeds
+    seen = Counter((seed if has_seeds else "", f"{value:.6g}") for seed, value in samples.observed)
     by_seed: dict[Any, list[str]] = defaultdict(list)
-    for (seed, value), count in Counter(
-        (seed if header.has_seeds else "", f"{value:.6g}") for seed, value in observed
-    ).items():
-        # Only each winner's first seed stays its own when a search gets more repeats.
-        if not header.study.search or int(seed) < header.study.repeats:
-            by_seed[seed] += [_hash(f"{seed} {value} {copy}") for copy in range(count)]
+    for (seed, value), count in seen.items():
+        by_seed[seed] += [_hash(f"{seed} {value} {copy}") for copy in range(count)]
     return [by_seed[seed] for seed in sorted(by_seed)]
 
 
-def _spelt(step: float | str | None) -> str:
-    return str(float(step) if isinstance(step, int) else step)
+def _hashes_of_search(samples: Samples, search: Search) -> list[str]:
+    """Hash the conditions and their first candidates, which a larger search leaves as they are."""
+    results = samples.scores.results
+    runs, header = results.runs[results.runs["run_id"].isin(samples.run_ids)], results.header
+    unsearched = [name for name in header.parameters if name not in header.study.searched]
+    conditions = runs.reindex(columns=sorted(unsearched)).drop_duplicates().itertuples(index=False)
+    texts = [" ".join(map(_spelt, condition)) for condition in conditions]
+    for contest in contests_behind(runs, results, search):
+        first = contest.candidates.query(f"search_repeat == 0 and candidate <= {search.batch}")
+        columns = ["candidate", "first_look", "candidate_score", *contest.space]
+        texts += [" ".join(map(_spelt, row)) for row in first[columns].itertuples(index=False)]
+    return list(map(_hash, texts or [""]))
+
+
+def _spelt(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, Real) else str(value)
 
 
 def _hash(text: str) -> str:

@@ -175,7 +175,7 @@ def _look(
 ) -> Verdict:
     """Fill in a blank verdict, from the look at these seeds."""
     header, schedule = samples.scores.results.header, past.schedule(seeds)
-    alpha = verdict.level = schedule.level(seeds, past.repeats) if seeds else ALPHA
+    alpha = verdict.level = schedule.level(seeds, past.candidates) if seeds else ALPHA
     decision = decide(parts, mean_of_parts(claim, samples, parts), alpha)
     _fill_in(verdict, decision, parts, samples)
     if reason := notes.why_data_cannot_speak(claim, header):
@@ -206,10 +206,11 @@ def _look(
     if schedule.added:
         verdict.notes.append(notes.on_a_further_look(past.number(seeds), schedule, header))
     verdict.wants_seeds = is_open and decision.part.limit == "seeds"
-    if is_open and (header.counts_searches or not verdict.wants_seeds):
+    if verdict.wants_seeds and not header.counts_searches:
+        sizes = [Size(int(count), past.candidates) for count in np.ceil(seeds * SEEDS_FORESEEN)]
+        _guess_seeds(verdict, parts, tuple(dict.fromkeys(sizes)), schedule, header.is_pilot)
+    elif is_open and not header.is_pilot:
         verdict.notes.append(notes.ADVICE[decision.part.limit])
-    elif is_open:
-        _guess_seeds(verdict, parts, seeds, None if header.is_pilot else schedule)
     return verdict
 
 
@@ -240,15 +241,19 @@ def _add_p(verdict: Verdict, decision: Decision) -> None:
 
 
 def _guess_seeds(
-    verdict: Verdict, parts: Sequence[Part], seeds: int, schedule: Schedule | None
+    verdict: Verdict,
+    parts: Sequence[Part],
+    sizes: tuple[Size, ...],
+    schedule: Schedule,
+    is_pilot: bool,
 ) -> None:
-    """Guess the seeds that would settle a claim, at the level that its next look will have."""
+    """Guess which size would settle a claim, at its next look's level. The first is the present."""
     if verdict.low is None or verdict.high is None:
         return
-    counts = np.unique(np.ceil(seeds * SEEDS_FORESEEN).astype(int))[1:]
-    sizes = tuple(map(Size, counts.tolist()))
-    levels = schedule.levels_of_next(sizes) if schedule else np.full(len(counts), ALPHA)
-    power = statistics.power_to_settle([part.finding for part in parts], counts - seeds, levels)
+    counts = np.array([size.seeds for size in sizes[1:]])
+    levels = np.full(len(counts), ALPHA) if is_pilot else schedule.levels_of_next(sizes[1:])
+    findings = [part.finding for part in parts]
+    power = statistics.power_to_settle(findings, counts - sizes[0].seeds, levels)
     if len(enough := counts[power >= POWER]):
         verdict.seeds_needed = int(enough[0])
         return

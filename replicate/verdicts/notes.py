@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from replicate.planning.claims import Claim
 from replicate.planning.header import Header
 from replicate.verdicts.choosing import SEEDS_THAT_ONLY_CHOOSE
-from replicate.verdicts.contests import contests_of
+from replicate.verdicts.contests import contests_behind
 from replicate.verdicts.parts import Part
 from replicate.verdicts.samples import Samples
 from replicate.verdicts.sequential import Schedule
@@ -15,8 +13,8 @@ from trainables.errors import plural
 
 ADVICE = {
     "items": "most of its interval is the luck of the test items: add items, not seeds",
-    "searches": "more searches would help it more than more seeds: raise repeats",
-    "seeds": "most of its interval is the luck of the seeds, so more seeds would help",
+    "searches": "more searches would help it more than more seeds: raise repeats, up to the seeds",
+    "seeds": "more seeds would help it, as well as more searches",
 }
 LOST = ("failed", "timed out", "diverged")  # the states of candidates that have no score
 
@@ -47,13 +45,11 @@ def qualifications(claim: Claim, samples: Samples, header: Header) -> list[str]:
 def _count_lost_candidates(samples: Samples) -> str:
     """Count them for each side, if any has some: its search then had less of its budget."""
     results = samples.scores.results
-    if not (search := results.header.study.search) or results.candidates.empty:
+    if not (search := results.header.study.search):
         return ""
-    runs, counts = results.runs[results.runs["run_id"].isin(samples.run_ids)], {}
-    for contest in contests_of(results, search):
-        matches = [runs[name] == value for name, value in contest.shared.items()]
-        if np.all(matches, axis=0).any():
-            counts[contest.label] = contest.candidates["candidate_state"].isin(LOST)
+    runs = results.runs[results.runs["run_id"].isin(samples.run_ids)]
+    contests = contests_behind(runs, results, search)
+    counts = {one.label: one.candidates["candidate_state"].isin(LOST) for one in contests}
     if not any(is_lost.any() for is_lost in counts.values()):
         return ""
     return ", ".join(f"{name} {one.sum()} of {len(one)}".strip() for name, one in counts.items())
@@ -99,7 +95,7 @@ def on_the_test(
 
 
 def on_a_further_look(number: int, schedule: Schedule, header: Header) -> str:
-    searches = f" of {plural(schedule.repeats, 'repeat')}" if header.study.search else ""
+    searches = f" after {plural(schedule.candidates, 'candidate')}" if header.study.search else ""
     return (
         f"it is look {number} at a claim that was left open at {schedule.declared[-1]} "
         f"seeds{searches}, so its interval is wider"

@@ -26,6 +26,7 @@ from replicate.verdicts.statistics import ROUNDING, Finding, Interval, Mean
 
 Term = tuple[float, Sample]  # a sample, and the weight with which it counts
 FEWEST_FOR_A_SIGN_TEST = 6
+SHARE_WORTH_MORE_SEEDS = 1 / 3  # of the variance after a search
 # Equally likely values of a normal variable, for averaging a sign test over other test items.
 NORMAL_QUANTILES = special.ndtri(np.linspace(0, 1, 401)[1::2])
 
@@ -112,7 +113,8 @@ class Case:
             return "seeds"
         searches = [one.groupby(self.samples.units(one.index)) for one in sums]
         from_seeds = sum((one.var() / one.size()).mean() / max(one.ngroups, 1) for one in searches)
-        return "seeds" if from_seeds > mean.error**2 / 2 else "searches"
+        # With one seed per search the two cannot be told apart, and more seeds will tell.
+        return "searches" if from_seeds < SHARE_WORTH_MORE_SEEDS * mean.error**2 else "seeds"
 
     def _influence(
         self, terms: Sequence[Term], by_seed: "pd.Series[float]"

@@ -22,11 +22,11 @@ class Size(NamedTuple):
     """What a look rests on."""
 
     seeds: int
-    repeats: int = 1  # the independent searches among which those seeds are shared out
+    candidates: int = 1  # of a study's search, in all its repeats
 
     @property
     def amount(self) -> int:
-        return self.seeds * self.repeats
+        return self.seeds * self.candidates
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,15 @@ class Schedule:
     """
 
     declared: tuple[int, ...]  # numbers of seeds
-    repeats: int = 1  # in the declared looks
+    candidates: int = 1  # in the declared looks
     added: tuple[Size, ...] = ()  # in the order in which they were taken
 
-    def with_look(self, seeds: int, repeats: int = 1) -> "Schedule":
-        size = Size(seeds, repeats)
+    def with_look(self, seeds: int, candidates: int = 1) -> "Schedule":
+        size = Size(seeds, candidates)
         return self if size in _follow(self).levels else replace(self, added=(*self.added, size))
 
-    def level(self, seeds: int, repeats: int = 1) -> float:
-        return _follow(self.with_look(seeds, repeats)).levels[Size(seeds, repeats)]
+    def level(self, seeds: int, candidates: int = 1) -> float:
+        return _follow(self.with_look(seeds, candidates)).levels[Size(seeds, candidates)]
 
     def levels_of_next(self, sizes: tuple[Size, ...]) -> Floats:
         """Give the level of the next look, for each size that it might have."""
@@ -83,8 +83,10 @@ class _State:
         return np.where(spent > 0, special.ndtr(-critical), back)
 
     def _correlation(self, size: Size) -> float:
-        """With other repeats the seeds go to other winners, so that the looks may share no run."""
-        is_extension = size.repeats == self.largest.repeats and size.seeds > self.largest.seeds
+        """With another search the seeds go to other winners, so the looks may share no run."""
+        is_extension = (
+            size.candidates == self.largest.candidates and size.seeds > self.largest.seeds
+        )
         return float(np.sqrt(self.largest.seeds / size.seeds)) if is_extension else 0
 
     def _chance_below(self, statistics: Floats, correlations: Floats) -> Floats:
@@ -101,14 +103,14 @@ def _follow(schedule: Schedule) -> _State:
         return _follow(earlier).after(size, float(_levels_of_next(earlier, (size,))[0]))
     state = _State({}, Size(0), np.diff(special.ndtr(EDGES)))
     for seeds in schedule.declared:
-        state = state.after(Size(seeds, schedule.repeats), _declared_level(schedule.declared))
+        state = state.after(Size(seeds, schedule.candidates), _declared_level(schedule.declared))
     return state
 
 
 @cache
 def _levels_of_next(schedule: Schedule, sizes: tuple[Size, ...]) -> Floats:
     state = _follow(schedule)
-    levels = state.levels_of_next(sizes, Size(schedule.declared[-1], schedule.repeats))
+    levels = state.levels_of_next(sizes, Size(schedule.declared[-1], schedule.candidates))
     return np.array([state.levels.get(*pair) for pair in zip(sizes, levels, strict=True)])
 
 

@@ -85,6 +85,20 @@ def test_a_script_that_always_fails_stops_the_study_and_no_candidate_loses_by_it
     pd.testing.assert_frame_equal(lab.run().candidates, lab.run(store="new").candidates)
 
 
+def test_a_fault_in_the_middle_of_a_search_stops_it_and_costs_no_candidate(
+    replicate, no_ray, limit
+):
+    lab.write(MODEL, f"seeds = 2\n{STUDY.replace('12', '4')}repeats = 2")
+    limit(256)
+    lab.run()
+    lab.write(MODEL, f"seeds = 2\n{STUDY}repeats = 2")
+    limit(0)
+    status, printed = replicate("run", "lab/mine.toml")
+    assert (status, "the last 8 runs all failed" in printed) == (1, True)
+    limit(256)
+    assert set(lab.run().candidates.candidate_state) == {"complete"}
+
+
 def test_a_verdict_counts_each_sides_lost_candidates(no_ray, limit):
     claim = '[[claims]]\nclaim="c"\nkind="beats"\nmetric="loss"\na.variant="a"\nb.variant="b"'
     sides = 'seeds = 2\nvariants = { a.side = "a", b.side = "b" }'

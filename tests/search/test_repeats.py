@@ -109,6 +109,16 @@ def test_raising_repeats_reuses_the_searches_and_is_a_further_look(folder, no_ra
     assert (verdict.look, verdict.confidence) == (2, pytest.approx(1 - 2 * 0.006 / 6, abs=1e-4))
 
 
+def test_more_candidates_are_a_further_look_and_another_rival_is_another_claim(folder):
+    lab.write(MODEL, with_keys("repeats = 2"))
+    lab.run()
+    more = with_keys("repeats = 2").replace("candidates = 4", "candidates = 6")
+    lab.write(MODEL, more)
+    assert lab.run().verdicts.look.item() == 2
+    lab.write(MODEL, more.replace('b.side = "b"', 'b.side = "b", b.noise = 0.0'))
+    assert lab.run(seeds=12).verdicts.look.item() == 1
+
+
 @pytest.mark.parametrize(
     ("noise", "runs", "advice"), [(0.001, 20, "raise repeats"), (9, 40, "more seeds")]
 )

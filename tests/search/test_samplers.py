@@ -141,3 +141,12 @@ def test_a_bad_start_or_sampler_is_named(replicate, keys, cause):
     lab.write(MODEL, STUDY + keys)
     status, printed = replicate("run", "lab/mine.toml")
     assert (status, cause in printed) == (2, True)
+
+
+def test_starts_that_are_filled_in_alike_are_tried_once():
+    space = {"p": {"choice": ["u", "w"]}, "q": {"choice": ["v", "x"]}}
+    start = [{"p": "u"}, {"q": "v"}, {"p": "u", "q": "v"}, {"p": "u", "q": "x"}]
+    assert (
+        len({identity(one.values) for one in follow(search_of(space, start=start), lambda _: 0, 4)})
+        == 4
+    )
