@@ -9,7 +9,7 @@ from scipy import linalg, optimize, special
 from replicate.search.unit_cube import Floats
 
 # Normal priors, as mean and deviation, on the logarithms of the kernel's parameters.
-PRIOR_ON_RELEVANCE = 0.5, 1.5
+PRIOR_ON_RELEVANCE = 0.0, 0.8
 PRIOR_ON_SIGNAL = 0.0, 1.0
 PRIOR_ON_NOISE = -2.5, 1.5
 LEAST_NOISE = 1e-5
