@@ -74,6 +74,12 @@ def optunas_winners(optimiser, pruner, repeat):
             winners |= {budget: study.best_params for budget in BUDGETS if spent <= budget}
 
 
+def as_candidate(row, space):
+    stopped_at = None if np.isnan(row["stopped_at"]) else row["stopped_at"]
+    outcome = row["candidate_state"], row["first_look"], row["candidate_score"], stopped_at
+    return Candidate(row["candidate"], {name: row[name] for name in space}, *outcome)
+
+
 def our_winners(searches):
     """Give the winner of the whole batches that fit within each budget."""
     with tempfile.TemporaryDirectory() as folder:
@@ -88,12 +94,8 @@ def our_winners(searches):
         spent = batch.map(epochs.groupby(batch).sum().cumsum())
         winners[optimiser].append([])
         for budget in BUDGETS:
-            paid = rows[(spent <= budget) & (rows.candidate_state == "complete")]
-            complete = [
-                Candidate(0, {name: row[name] for name in space}, score=row["candidate_score"])
-                for row in paid.to_dict("records")
-            ]
-            winners[optimiser][-1].append(fitted_winner(search, space, complete).values)
+            paid = [as_candidate(row, space) for row in rows[spent <= budget].to_dict("records")]
+            winners[optimiser][-1].append(fitted_winner(search, space, paid).values)
     return winners
 
 

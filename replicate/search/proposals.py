@@ -59,7 +59,7 @@ def find_winner(contest: Contest, search: Search, plan: Plan, ledger: Ledger) ->
         return complete[int(ledger.store.file(key).read() or b"")]
     from replicate.search.sampler import fitted_winner
 
-    winner = fitted_winner(search, contest.space, list(complete.values()))
+    winner = fitted_winner(search, contest.space, contest.candidates)
     ledger.unsaved[key] = str(winner.number).encode()
     return winner
 

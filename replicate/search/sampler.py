@@ -50,19 +50,30 @@ def propose(search: Search, contest: Contest) -> list[Point]:
     return points
 
 
-def fitted_winner(search: Search, space: Space, complete: Sequence[Candidate]) -> Candidate:
+def fitted_winner(search: Search, space: Space, candidates: Sequence[Candidate]) -> Candidate:
     """Choose by a fit to the ranks, in which its neighbours confirm a score or show its luck.
 
-    A candidate's own lead counts too, as ranks would hide one that is far ahead of all others.
+    Those that diverged or were stopped count as poor neighbours, but those that could not run say
+    nothing of a score. A candidate's own lead counts too, as ranks hide how far ahead it is.
     """
-    best = sorted(complete, key=lambda one: -search.sign * (one.score or 0))[:MOST_FITTED]
+    scored = [one for one in candidates if one.state not in ("failed", "timed out")]
+    best = sorted(scored, key=lambda one: one.merit(search), reverse=True)[:MOST_FITTED]
     if len(best) < FEWEST_TO_FIT:
         return best[0]
-    cube, scores = UnitCube(space), np.array([search.sign * (one.score or 0) for one in best])
-    rows, leads = cube.rows([one.values for one in best]), np.maximum(scores - np.median(scores), 0)
+    cube, ranks = UnitCube(space), _ranks(search, best)
     with threadpool_limits(1):
-        fit = GaussianProcess(rows, _normal_scores(scores), cube.is_unordered)
-    return best[int(np.argmax(fit.fitted + WEIGHT_OF_OWN_LEAD * leads / (leads.std() or 1)))]
+        rows = cube.rows([one.values for one in best])
+        fitted = GaussianProcess(rows, _normal_scores(ranks), cube.is_unordered).fitted
+    scores = np.array([one.merit(search)[1] for one in best if one.state == "complete"])
+    leads = np.maximum(scores - np.median(scores), 0)
+    worth = fitted[: len(scores)] + WEIGHT_OF_OWN_LEAD * leads / (leads.std() or 1)
+    return best[int(worth.argmax())]
+
+
+def _ranks(search: Search, candidates: Sequence[Candidate]) -> Floats:
+    merits = [one.merit(search) for one in candidates]
+    positions = {merit: position for position, merit in enumerate(sorted(set(merits)))}
+    return np.array([positions[merit] for merit in merits], float)
 
 
 def _normal_scores(values: Floats) -> Floats:
@@ -82,12 +93,10 @@ def _quasi_random(search: Search, contest: Contest, count: int) -> list[Point]:
 
 def _most_promising(search: Search, contest: Contest, count: int) -> list[Point]:
     """Fit the candidates' ranks, so that neither a wild score nor a lost candidate misleads."""
-    merits = [one.merit(search) for one in contest.candidates]
-    order = {merit: position for position, merit in enumerate(sorted(set(merits)))}
-    if len(order) == 1:
+    cube, ranks = UnitCube(contest.space), _ranks(search, contest.candidates)
+    if not ranks.any():  # as all are equal
         return []
-    rng = np.random.default_rng([search.sampler_seed, contest.repeat, len(merits)])
-    cube, ranks = UnitCube(contest.space), rankdata([order[merit] for merit in merits])
+    rng = np.random.default_rng([search.sampler_seed, contest.repeat, len(ranks)])
     tried = cube.rows([one.values for one in contest.candidates])
     best, others = np.split(np.argsort(-ranks, kind="stable"), [MOST_FITTED // 2])
     chosen = np.r_[best, rng.permutation(others)[: MOST_FITTED // 2]]
