@@ -1,7 +1,5 @@
 """The candidates of a search, and the contests in which they meet."""
 
-import math
-import sys
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -25,15 +23,6 @@ class Candidate:
     first_look: float | None = None  # the score that early stopping went by
     score: float | None = None
     stopped_at: float | None = None  # the step, if its first runs were ended early
-
-    def merit(self, search: Search) -> tuple[float, float]:
-        """Order the judged: those that lost, the stopped by how far they came, and the complete."""
-        if self.state == "complete":
-            return math.inf, search.sign * (self.score or 0)
-        if self.state == "stopped":
-            reached = sys.float_info.max if self.stopped_at is None else self.stopped_at
-            return reached, search.sign * (self.first_look or 0)
-        return -math.inf, 0
 
 
 @dataclass

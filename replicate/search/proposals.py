@@ -53,7 +53,7 @@ def next_batch(
 def find_winner(contest: Contest, search: Search, plan: Plan, ledger: Ledger) -> Candidate | None:
     complete = {one.number: one for one in contest.candidates if one.state == "complete"}
     if search.winner == "best" or not complete:
-        return max(complete.values(), key=lambda one: one.merit(search), default=None)
+        return max(complete.values(), key=lambda one: search.sign * (one.score or 0), default=None)
     key = f"{_folder(contest, search, plan)}/winner-{_stage(contest)}.json"
     with suppress(ValueError, KeyError):
         return complete[int(ledger.store.file(key).read() or b"")]

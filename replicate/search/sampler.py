@@ -57,23 +57,31 @@ def fitted_winner(search: Search, space: Space, candidates: Sequence[Candidate])
     nothing of a score. A candidate's own lead counts too, as ranks hide how far ahead it is.
     """
     scored = [one for one in candidates if one.state not in ("failed", "timed out")]
-    best = sorted(scored, key=lambda one: one.merit(search), reverse=True)[:MOST_FITTED]
+    merits = _merits(search, scored)
+    is_complete = np.array([one.state == "complete" for one in scored])
+    best = np.lexsort([-merits, ~is_complete])[:MOST_FITTED]  # the complete come first
     if len(best) < FEWEST_TO_FIT:
-        return best[0]
-    cube, ranks = UnitCube(space), _ranks(search, best)
+        return scored[int(best[0])]
+    cube, scores = UnitCube(space), merits[best[is_complete[best]]]
     with threadpool_limits(1):
-        rows = cube.rows([one.values for one in best])
-        fitted = GaussianProcess(rows, _normal_scores(ranks), cube.is_unordered).fitted
-    scores = np.array([one.merit(search)[1] for one in best if one.state == "complete"])
+        rows = cube.rows([scored[position].values for position in best])
+        fitted = GaussianProcess(rows, _normal_scores(merits[best]), cube.is_unordered).fitted
     leads = np.maximum(scores - np.median(scores), 0)
     worth = fitted[: len(scores)] + WEIGHT_OF_OWN_LEAD * leads / (leads.std() or 1)
-    return best[int(worth.argmax())]
+    return scored[int(best[worth.argmax()])]
 
 
-def _ranks(search: Search, candidates: Sequence[Candidate]) -> Floats:
-    merits = [one.merit(search) for one in candidates]
-    positions = {merit: position for position, merit in enumerate(sorted(set(merits)))}
-    return np.array([positions[merit] for merit in merits], float)
+def _merits(search: Search, candidates: Sequence[Candidate]) -> Floats:
+    """Give values whose order is the candidates'. Higher is better, and one that lost is last.
+
+    A stopped candidate counts by what it had reached, which may beat a poor whole run's score.
+    """
+    scores = search.sign * np.array([one.score for one in candidates], float)
+    reached = [one.first_look if one.state == "stopped" else None for one in candidates]
+    is_complete = ~np.isnan(scores)
+    most = np.median(scores[is_complete]) if is_complete.any() else np.inf
+    merits = np.where(is_complete, scores, np.minimum(search.sign * np.array(reached, float), most))
+    return np.where(np.isnan(merits), -np.inf, merits)
 
 
 def _normal_scores(values: Floats) -> Floats:
@@ -93,8 +101,8 @@ def _quasi_random(search: Search, contest: Contest, count: int) -> list[Point]:
 
 def _most_promising(search: Search, contest: Contest, count: int) -> list[Point]:
     """Fit the candidates' ranks, so that neither a wild score nor a lost candidate misleads."""
-    cube, ranks = UnitCube(contest.space), _ranks(search, contest.candidates)
-    if not ranks.any():  # as all are equal
+    cube, ranks = UnitCube(contest.space), rankdata(_merits(search, contest.candidates))
+    if not np.ptp(ranks):
         return []
     rng = np.random.default_rng([search.sampler_seed, contest.repeat, len(ranks)])
     tried = cube.rows([one.values for one in contest.candidates])
