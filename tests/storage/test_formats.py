@@ -1,5 +1,6 @@
 """Files written by a release, which every later one must open. Never regenerate them."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import pandas as pd
 import pytest
 
 import replicate as api
-from tests.samples import FORMAT_1, FORMAT_2
+from replicate.planning.header import Header
+from tests.samples import FORMAT_1, FORMAT_2, FORMAT_3
 from trainables.curiosity.model import CuriosityModel
 
 
@@ -124,3 +126,23 @@ def test_a_stored_search_keeps_its_methods_until_its_file_says_otherwise(later_l
     first, second = (rows for _, rows in api.run("search.toml").candidates.groupby("search_repeat"))
     pd.testing.assert_frame_equal(first[before.columns], before)
     assert first.rate.tolist() != second.rate.tolist()
+
+
+def test_format_3_keeps_its_repeats_losses_items_and_looks(replicate, no_ray, saved, monkeypatch):
+    shutil.copytree(FORMAT_3, ".", dirs_exist_ok=True)
+    monkeypatch.chdir("lab")
+    monkeypatch.setattr("replicate.search.sampler.propose", None)
+    before = api.load("results/bowl")
+    after = api.run("bowl.toml", seeds=6, accept_changes=True)
+    assert (no_ray, after.verdicts.look.item()) == ([], 2)
+    for table in ("runs", "items", "candidates", "search_runs", "verdicts"):
+        old = getattr(before, table)
+        pd.testing.assert_frame_equal(getattr(after, table)[old.columns], old)
+
+
+def test_a_learners_folder_of_format_2_is_judged_with_its_items():
+    claim = {"claim": "c", "kind": "about", "metric": "accuracy", "value": 1.0, "margin": 0.1}
+    content = json.loads((FORMAT_2 / "lab/results/grid/study.json").read_text())
+    content["study"] |= {"model": "nmf", "claims": [claim | {"over_items": False, "paired": True}]}
+    header = Header.from_json(json.dumps(content))
+    assert (header.item_columns["accuracy"], header.study.claims[0].over_items) == ("correct", None)
