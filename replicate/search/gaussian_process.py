@@ -9,7 +9,8 @@ from scipy import linalg, optimize, special
 from replicate.search.unit_cube import Floats
 
 # Normal priors, as mean and deviation, on the logarithms of the kernel's parameters.
-PRIOR_ON_RELEVANCE = 0.0, 0.8
+# Of few dimensions each matters much. A smoother prior would spend the runs on the corners.
+PRIOR_ON_RELEVANCE, FALL_WITH_DIMENSIONS = (3.2, 1.0), 1.5
 PRIOR_ON_SIGNAL = 0.0, 1.0
 PRIOR_ON_NOISE = -2.5, 1.5
 LEAST_NOISE = 1e-5
@@ -43,7 +44,9 @@ class GaussianProcess:
         self._rows, self._is_unordered = rows, is_unordered
         self._scores = (scores - scores.mean()) / (scores.std() or 1)
         self._gaps = self._squared_gaps(rows, rows)
-        priors = [PRIOR_ON_RELEVANCE] * rows.shape[1] + [PRIOR_ON_SIGNAL, PRIOR_ON_NOISE]
+        dimensions, (mean, deviation) = rows.shape[1], PRIOR_ON_RELEVANCE
+        relevance = mean - FALL_WITH_DIMENSIONS * np.log(dimensions), deviation
+        priors = [relevance] * dimensions + [PRIOR_ON_SIGNAL, PRIOR_ON_NOISE]
         self._prior_mean, self._prior_deviation = np.array(priors).T
         fit = optimize.minimize(
             self._surprise,
