@@ -29,7 +29,8 @@ def propose(search: Search, contest: Contest) -> list[Point]:
     spread_out = _quasi_random(search, contest, search.batch)
     count = search.batch - len(given)
     fewest = np.clip(2 * len(space), FEWEST_TO_FIT, MOST_SPREAD_OUT)
-    if search.sampler == "tpe":
+    # In a long search TPE is quicker, and better at refining the best points.
+    if search.sampler == "tpe" or (search.sampler == "gp" and len(earlier) >= MOST_FITTED):
         from replicate.search import tpe
 
         proposed = tpe.propose(search, contest, count)
@@ -105,12 +106,11 @@ def _most_promising(search: Search, contest: Contest, count: int) -> list[Point]
     if not np.ptp(ranks):
         return []
     rng = np.random.default_rng([search.sampler_seed, contest.repeat, len(ranks)])
-    tried = cube.rows([one.values for one in contest.candidates])
-    best, others = np.split(np.argsort(-ranks, kind="stable"), [MOST_FITTED // 2])
-    chosen = np.r_[best, rng.permutation(others)[: MOST_FITTED // 2]]
+    order = np.argsort(-ranks, kind="stable")
+    tried = cube.rows([one.values for one in contest.candidates])[order]
     with threadpool_limits(1):
-        fit = GaussianProcess(tried[chosen], _normal_scores(ranks[chosen]), cube.is_unordered)
-        options = _options(cube, tried[chosen][np.argsort(-fit.fitted)[:LEADERS]], tried, rng)
+        fit = GaussianProcess(tried, _normal_scores(ranks[order]), cube.is_unordered)
+        options = _options(cube, tried[np.argsort(-fit.fitted)[:LEADERS]], tried, rng)
         return cube.points(options[fit.most_promising(options, count)])
 
 
