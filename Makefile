@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SLOW_TESTS := tests/clusters tests/verdicts/test_error_rates.py
 
 .PHONY: run test test-clusters test-gpu lint benchmark install .venv-pictures
 
@@ -7,10 +8,10 @@ run: .venv/installed-speech
 	$(BIN)/python -m replicate.grid theta_lambda $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/clusters $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(addprefix --ignore ,$(SLOW_TESTS)) $(ARGS)
 
 test-clusters: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/clusters $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(SLOW_TESTS) $(ARGS)
 
 test-gpu: .venv/installed-dev
 	@$(BIN)/python -m tests.find_gpu

@@ -90,18 +90,13 @@ def test_quasi_random_points_fill_each_eighth_of_a_range():
     assert sorted(int(one.values["x"]) for one in tried) == list(range(8))
 
 
-def test_the_winner_is_not_simply_the_luckiest_run():
-    rng, search = np.random.default_rng(0), search_of({"x": {"uniform": [-1.0, 1.0]}})
-    fitted, luckiest = [], []
-    for _ in range(30):
-        points = rng.uniform(-1, 1, 30)
-        scores = -(points**2) + rng.normal(0, 0.3, 30)
-        tried = [
-            Candidate(0, {"x": x}, "complete", score=y) for x, y in zip(points, scores, strict=True)
-        ]
-        fitted.append(fitted_winner(search, search.space, tried).values["x"] ** 2)
-        luckiest.append(points[scores.argmax()] ** 2)
-    assert np.mean(fitted) < 0.9 * np.mean(luckiest)
+def test_a_lucky_run_among_poor_neighbours_does_not_win():
+    search, points = search_of({"x": {"uniform": [-1.0, 1.0]}}), np.linspace(-1, 1, 31)
+    scores = -(points**2) + np.random.default_rng(0).normal(0, 0.1, 31)
+    scores[3] = scores.max() + 0.05
+    pairs = zip(points, scores, strict=True)
+    tried = [Candidate(0, {"x": x}, "complete", score=score) for x, score in pairs]
+    assert abs(fitted_winner(search, search.space, tried).values["x"]) < 0.4
 
 
 STUDY = """
