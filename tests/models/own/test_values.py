@@ -50,7 +50,7 @@ def test_a_default_that_is_spelt_out_is_the_same_run(no_ray):
 def test_claims_searches_and_looks_take_lists_and_none():
     claim = '[[claims]]\nclaim = "c"\nkind = "beats"\nmetric = "score"\n'
     claim += 'a.dropout = 0.5\nb.dropout = "None"\nwhere.hidden = [[64, 32]]\n'
-    search = '[search]\nrepeats = 1\nmetric = "score"\ngoal = "maximize"\ncandidates = 4\nseeds = 1\n'
+    search = '[search]\nrepeats = 1\nmetric = "score"\ngoal = "maximize"\ncandidates = 4\n'
     search += "space.hidden.choice = [[8], [64, 32]]\n"
     write(LAYERS, f'seeds = 2\nmax_seeds = 4\ngrid.dropout = ["None", 0.5]\n{search}{claim}')
     (found,) = run().verdicts.itertuples()
