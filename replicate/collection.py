@@ -84,10 +84,8 @@ class Collector:
                 if run.id not in alone:
                     by_source[run.source].append(run)
             for runs in [*by_source.values(), *([run] for run in alone.values())]:
-                self._recorder, self._is_retry = (
-                    self._recorders[runs[0].source],
-                    runs[0].id in alone,
-                )
+                self._recorder = self._recorders[runs[0].source]
+                self._is_retry = runs[0].id in alone
                 self._recorder.write()
                 try:
                     if not self._collect_batch(engine, runs):

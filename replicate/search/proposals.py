@@ -23,8 +23,10 @@ LATER_SETTINGS: dict[str, Any] = {
     "log_integer": None,
     "on_steps": False,
     "from_step": None,
+    "sampler": "tpe",
+    "winner": "best",
+    "start": [],
 }
-LATER_SETTINGS |= {"sampler": "tpe", "winner": "best", "start": []}
 KEYED_OUTCOMES = ("number", "values", "state", "first_look", "score")
 
 log = logging.getLogger(__name__)

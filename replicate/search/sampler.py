@@ -92,24 +92,22 @@ def _normal_scores(values: Floats) -> Floats:
 
 def _quasi_random(search: Search, contest: Contest, count: int) -> list[Point]:
     """Go on along the contest's own scrambled Sobol sequence."""
-    rng, start = (
-        np.random.default_rng([search.sampler_seed, contest.repeat]),
-        len(contest.candidates),
-    )
+    rng = np.random.default_rng([search.sampler_seed, contest.repeat])
+    start = len(contest.candidates)
     rows = qmc.Sobol(len(contest.space), seed=rng).random_base2(math.ceil(math.log2(start + count)))
     return UnitCube(contest.space).points(rows[start : start + count])
 
 
 def _most_promising(search: Search, contest: Contest, count: int) -> list[Point]:
     """Fit the candidates' ranks, so that neither a wild score nor a lost candidate misleads."""
-    cube, ranks = UnitCube(contest.space), rankdata(_merits(search, contest.candidates))
-    if not np.ptp(ranks):
+    cube, merits = UnitCube(contest.space), _merits(search, contest.candidates)
+    if (merits == merits[0]).all():
         return []
-    rng = np.random.default_rng([search.sampler_seed, contest.repeat, len(ranks)])
-    order = np.argsort(-ranks, kind="stable")
+    rng = np.random.default_rng([search.sampler_seed, contest.repeat, len(merits)])
+    order = np.argsort(-merits, kind="stable")
     tried = cube.rows([one.values for one in contest.candidates])[order]
     with threadpool_limits(1):
-        fit = GaussianProcess(tried, _normal_scores(ranks[order]), cube.is_unordered)
+        fit = GaussianProcess(tried, _normal_scores(merits[order]), cube.is_unordered)
         options = _options(cube, tried[np.argsort(-fit.fitted)[:LEADERS]], tried, rng)
         return cube.points(options[fit.most_promising(options, count)])
 

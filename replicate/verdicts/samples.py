@@ -130,10 +130,9 @@ class Samples:
         if step == "chosen" and by and metric in by.metrics:
             step = "best"  # or else each run would choose on the value that tests it
         rows = selected = self._select(condition)
-        searches = set(self.units(pd.Index(scores.seeds[rows])))
-        self.lacks_winner |= (
-            self._header.counts_searches and len(searches) < self._header.study.repeats
-        )
+        if self._header.counts_searches:
+            searches = set(self.units(pd.Index(scores.seeds[rows])))
+            self.lacks_winner |= len(searches) < self._header.study.repeats
         values = self._read(rows, metric, step, by)
         is_scored = ~np.isnan(values)
         self.observed += zip(scores.seeds[rows[is_scored]], values[is_scored], strict=True)
