@@ -7,19 +7,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from replicate.engine.job import make_job
-from replicate.engine.task import make_task
+from replicate.executors.base import make_task, worker_environment
 from replicate.options import RunOptions
 from replicate.planning.resolve import make_plan
 from replicate.storage.store import Store
-from replicate.study_ledger import open_ledger
-from trainables.own.locations import import_path
-from trainables.worker.events import Outcome
-from trainables.worker.isolation import Isolation
+from trainables.worker.messages import Outcome
+from trainables.worker.worker import Worker
 
 RUNS = 200
 FUNCTIONS = {
@@ -59,18 +55,15 @@ def isolated_milliseconds(folder):
     """Return the median time from one outcome to the next, on one worker."""
     options = RunOptions(seeds=RUNS, store=str(folder / "results"))
     plan = make_plan(str(folder / "study.toml"), options)
-    job, _ = make_job(open_ledger(plan, Store(options.store), options, None), options)
-    isolation, times = Isolation(*make_task(job, job.subjects[0], folder), import_path()), []
+    task, times = make_task(plan.sources[0], None, Store(options.store)), []
 
     def note(event):
         if isinstance(event, Outcome):
             assert event.result.status == "ok", event.result.error
             times.append(time.perf_counter())
 
-    try:
-        isolation.train([replace(run, parameters={}) for run in plan.runs], note)
-    finally:
-        isolation.close()
+    with contextlib.closing(Worker(worker_environment(folder))) as worker:
+        worker.train(task, plan.runs, note)
     return 1000 * statistics.median(end - start for start, end in pairwise(times))
 
 

@@ -99,7 +99,7 @@ def peer(name, seeds):
 
 
 def time_peer(name, seeds):
-    from replicate.engine.environment import engine_environment
+    from replicate.executors.environment import engine_environment
 
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         quiet = engine_environment(os.environ, Path(folder), is_private=True)

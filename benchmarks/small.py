@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.commands import REPLICATE, measure
-from replicate.engine.environment import engine_environment
+from replicate.executors.environment import engine_environment
 
 MANUAL = Path(__file__).parents[1] / "docs/own-models.md"
 ROUNDS = 5

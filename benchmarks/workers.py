@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import REPLICATE, drivers, measure
-from replicate.engine.cleanup import clean_up
-from replicate.engine.environment import engine_environment
+from replicate.executors.cleanup import clean_up
+from replicate.executors.environment import engine_environment
 
 HEAD = """
 import ray, sys

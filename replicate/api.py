@@ -63,8 +63,8 @@ def judge(
     list of dicts with a claim's keys. The options are the command's: `seed`, `step`, `store` and
     `name`.
     """
+    from replicate.actions.judging import judge_table
     from replicate.cli.studies import show_results
-    from replicate.judging import judge_table
 
     folder, summary = judge_table(table, claims, **options)
     if not quiet:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from replicate.engine.scheduling import Estimate, Schedule
+from replicate.executors.choice import ExecutorChoice
+from replicate.executors.scheduling import Estimate
 from replicate.options import RunOptions
+from replicate.progress import RunProgress
 from replicate.reporting.folder import StudyFolder
 from replicate.study_ledger import StudyLedger
-from replicate.underway import Glimpse
-from trainables.worker.events import Event
+from trainables.worker.messages import Event
 
 
 class Listener:
@@ -26,16 +27,16 @@ class Listener:
     def recounted(self) -> None:
         """Runs that were missing have reached the store by another way."""
 
-    def scheduled(self, schedule: Schedule | None, address: str | None) -> None:
-        """There is work to do. A cluster's schedule is not known until it is reached."""
+    def scheduled(self, choice: ExecutorChoice) -> None:
+        """There is work to do, and this will do it."""
 
     def batch_started(self, estimates: Mapping[str, Estimate], resumed: int) -> None:
-        """These runs go to the engine, some from a checkpoint. A search is several batches."""
+        """These runs go to the executor, some from a checkpoint. A search is several batches."""
 
     def received(self, events: Sequence[Event]) -> None:
         """These events have arrived. It is also called, with none, while nothing happens."""
 
-    def underway(self, glimpses: Mapping[str, Glimpse]) -> None:
+    def underway(self, underway: Mapping[str, RunProgress]) -> None:
         """These runs are training now."""
 
     def batch_ended(self) -> None:

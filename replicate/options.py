@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -78,6 +78,9 @@ class RunOptions:
     address: str | None = None
     """HOST:PORT of a running Ray cluster, or auto. Default: within a Ray job its cluster, and
     otherwise this machine alone."""
+    executor: Literal["local", "tune"] | None = None
+    """What computes the runs. Default: Ray Tune for a cluster, for GPUs, and for a shipped model
+    with over half a minute of work; otherwise local workers."""
     cpus: int | None = None
     """Cores to use. Default: all that affinity and SLURM allow."""
     cpus_per_trial: int = 1
@@ -100,7 +103,12 @@ class RunOptions:
         self.axes = {key: as_axis(values) for key, values in flattened(given).items()}
         self.store = os.fspath(self.store)
         self.data = None if self.data is None else os.fspath(self.data)
-        self.address = self.address or _surrounding_cluster()
+        if self.executor not in (None, "local", "tune"):
+            raise InputError(f"--executor is local or tune; got {self.executor!r}.")
+        if self.executor != "local":
+            self.address = self.address or _surrounding_cluster()
+        elif self.address:
+            raise InputError("--executor local cannot use the cluster at --address. Leave one out.")
         for option in ("checkpoint_seconds", "wait_for_nodes", "wait_for_store"):
             if not (seconds := getattr(self, option) or 0) >= 0:
                 raise InputError(f"--{option.replace('_', '-')} must be 0 or more; got {seconds}.")

@@ -1,7 +1,4 @@
-"""Runs a study. It prints nothing, and tells a `Listener` how it goes.
-
-study file → planned runs → minus stored runs → packs → workers → store → tables → report
-"""
+"""Runs a study. It prints nothing, and tells a `Listener` how it goes."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -9,22 +6,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from replicate.advancing import advance
 from replicate.collection import Collector
-from replicate.engine.client import Engine, check_reachable
-from replicate.engine.job import make_job
-from replicate.engine.messages import EngineError, Job
+from replicate.executors.base import ExecutorError
+from replicate.executors.choice import ExecutorChoice, choose_executor, running
+from replicate.executors.tune import check_reachable
 from replicate.listener import Listener
+from replicate.opening import open_ledger, recall_ledger
 from replicate.options import RunOptions
-from replicate.planning.header import Header, SourceFacts
+from replicate.planning.header import Header
 from replicate.planning.plan import Plan
 from replicate.planning.resolve import InlineStudy, make_plan
 from replicate.planning.source import Source
 from replicate.reporting.folder import StudyFolder, list_folders
 from replicate.reporting.publish import Publisher
 from replicate.storage.job_folders import check_outlives_job
-from replicate.storage.outbox import Outbox
 from replicate.storage.store import Store
-from replicate.study_ledger import StudyLedger, open_ledger, recall_ledger
+from replicate.storage.writer import Writer
+from replicate.study_ledger import StudyLedger
 from replicate.verdicts.results import Results
 from trainables.errors import InputError
 
@@ -46,38 +45,66 @@ class StudyRun:
 
 
 def run_study(study: str | InlineStudy, options: RunOptions, listener: Listener) -> StudyRun:
-    """Compute the runs of a study that the store lacks, and write its folder."""
-    plan, store = make_plan(study, options), Store(options.store)  # study file → planned runs
+    """Compute the runs of a study that the store lacks, and write its folder.
+
+    study file → planned runs → minus stored runs → executor → store → tables → verdicts, report
+    """
+    plan, store = make_plan(study, options), Store(options.store)
     check_outlives_job(store.root)
     name, command = (
         (Path(study).stem, options.command(study)) if isinstance(study, str) else (study.name, "")
     )
     folder = StudyFolder.within(store, name if options.name is None else options.name)
 
-    ledger = open_ledger(plan, store, options, _last_header(folder, plan, store))  # minus stored
+    ledger, new_files = open_ledger(plan, store, options, _last_header(folder, plan, store))
+    new_files |= advance(ledger)
     ledger.slow = folder.slow_runs()
     publisher = Publisher(folder, ledger, command)
     listener.planned(folder, ledger, options)
-    job, preview = make_job(ledger, options)
-    if job:
-        listener.scheduled(preview, options.address)
+
+    if choice := choose_executor(ledger, options) if ledger.to_do() else None:
+        listener.scheduled(choice)
     if options.dry_run:
         return StudyRun(ledger, publisher, was_dry=True)
 
-    summary = None if job or ledger.decisions.unsaved else publisher.unchanged_summary()
+    summary = None if choice or new_files else publisher.unchanged_summary()
     if summary is None:
-        if job and options.address:
+        if choice and options.address:
             check_reachable(options.address)
-        with _writing_to(store, publisher, options) as outbox:
-            outbox.put_all(ledger.decisions.unsaved, ledger.unsaved)
-            if job:  # packs → workers → store
-                _catch_up_with_other_commands(publisher, ledger, outbox, listener)
-                _compute_missing_runs(job, Collector(ledger, publisher, outbox, listener, options))
+        with _writing_to(store, publisher, options) as writer:
+            writer.put_all(new_files)
+            if choice:
+                _catch_up_with_other_commands(publisher, ledger, writer, listener)
+                _compute(choice, Collector(ledger, publisher, writer, listener, options))
                 listener.inputs_changed(ledger.check_again())
-            outbox.settle()
-            summary = outbox.patiently(publisher.write_tables_and_report)
+            writer.settle()
+            summary = writer.retry_during_outage(publisher.write_tables_and_report)
     listener.published(summary)
     return StudyRun(ledger, publisher)
+
+
+def _compute(choice: ExecutorChoice, collector: Collector) -> None:
+    """Compute the missing runs, and those that follow from them. What has finished is stored."""
+    ledger, writer = collector.ledger, collector.writer
+    if not ledger.to_do():
+        return
+    try:
+        with running(choice, ledger) as executor:
+            while collector.has_work():
+                collector.compute_round(executor)
+                writer.settle()
+                writer.put_all(writer.retry_during_outage(lambda: advance(ledger)))
+            collector.sum_up()
+    except ExecutorError as error:
+        log.error(error)
+    except InputError:
+        writer.settle()
+        raise
+    except KeyboardInterrupt:
+        collector.write_tables()
+        is_sent = writer.settle(SECONDS_TO_SEND_ON_INTERRUPT)
+        collector.listener.interrupted(None if is_sent else writer.describe_unsent())
+        raise
 
 
 def _last_header(folder: StudyFolder, plan: Plan, store: Store) -> Header | None:
@@ -92,12 +119,12 @@ def _last_header(folder: StudyFolder, plan: Plan, store: Store) -> Header | None
     return max(same, key=lambda header: header.started_at, default=None)
 
 
-def _own_models(sources: Iterable[Source | SourceFacts]) -> set[tuple[str, str]]:
-    return {(model.name, model.study_folder) for one in sources if (model := one.own_model)}
+def _own_models(sources: Iterable[Source]) -> set[tuple[str, str]]:
+    return {(one.spec.name, one.spec.study_folder) for one in sources if one.spec.kind != "shipped"}
 
 
 @contextmanager
-def _writing_to(store: Store, publisher: Publisher, options: RunOptions) -> Iterator[Outbox]:
+def _writing_to(store: Store, publisher: Publisher, options: RunOptions) -> Iterator[Writer]:
     """Hold the study's folder, and deliver what earlier commands could not."""
     with ExitStack() as held:
         try:
@@ -110,17 +137,17 @@ def _writing_to(store: Store, publisher: Publisher, options: RunOptions) -> Iter
             raise InputError(
                 f"cannot write to the store {store.root}: {error.strerror}."
             ) from error
-        outbox = held.enter_context(Outbox(store, options.wait_for_store))
-        outbox.settle()
-        yield outbox
+        writer = held.enter_context(Writer(store, options.wait_for_store))
+        writer.settle()
+        yield writer
 
 
 def _catch_up_with_other_commands(
-    publisher: Publisher, ledger: StudyLedger, outbox: Outbox, listener: Listener
+    publisher: Publisher, ledger: StudyLedger, writer: Writer, listener: Listener
 ) -> None:
     """Wait for studies that compute some of the same runs, and take in what they stored."""
     missing = {run.id for run in ledger.to_do()}
-    for other in outbox.patiently(lambda: list_folders(ledger.store)):
+    for other in writer.retry_during_outage(lambda: list_folders(ledger.store)):
         with suppress(InputError, OSError):
             is_running = other.name != publisher.folder.name and other.is_running()
             header = other.header() if is_running else None
@@ -131,26 +158,7 @@ def _catch_up_with_other_commands(
                 log.info(f"The study {other.name} is computing some of the same runs.")
                 with other.exclusive():
                     pass
-    outbox.patiently(ledger.refresh)
-    outbox.patiently(ledger.advance)
+    writer.retry_during_outage(ledger.refresh)
+    writer.put_all(writer.retry_during_outage(lambda: advance(ledger)))
     if missing != {run.id for run in ledger.to_do()}:
         listener.recounted()
-
-
-def _compute_missing_runs(job: Job, collector: Collector) -> None:
-    """Start the engine, and collect its results. Those so far are stored, whatever ends it."""
-    outbox = collector.outbox
-    try:
-        if collector.ledger.to_do():
-            with Engine(job) as engine:
-                collector.collect(engine)
-    except EngineError as error:
-        log.error(error)
-    except InputError:
-        outbox.settle()
-        raise
-    except KeyboardInterrupt:
-        collector.write_tables()
-        is_sent = outbox.settle(SECONDS_TO_SEND_ON_INTERRUPT)
-        collector.listener.interrupted(None if is_sent else outbox.describe_unsent())
-        raise

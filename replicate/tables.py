@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import CANDIDATE_COLUMNS
+from replicate.reuse.ledger import Ledger
 from replicate.search.replay import SearchReplay
-from replicate.storage.ledger import Ledger
 from replicate.storage.record import SCHEMA
 from trainables.contract import Run
 from trainables.values import as_cell

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import psutil
 
-from replicate.engine.environment import engine_environment
+from replicate.executors.environment import engine_environment
 
 
 def wait_until(condition, seconds=120):
@@ -51,21 +51,14 @@ class Driver:
         return [*self.living(), *self.temporary.iterdir()]
 
 
-ON_TUNE = """import replicate.cli.app, replicate.engine.job
-replicate.engine.job.SECONDS_BEFORE_TUNE = 0
-replicate.cli.app.main("run")"""
-
-
 @contextmanager
-def start_grid(*arguments, keep_ray_variables=False, on_tune=False):
-    """With `on_tune`, even a short study starts Ray."""
-    program = ["-c", ON_TUNE] if on_tune else ["-m", "replicate.grid"]
+def start_grid(*arguments, keep_ray_variables=False):
     # Short, or the product would put Ray's sockets elsewhere.
     with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
         # Whatever keeps Ray quiet around the tests must not hide that the product does so itself.
         environment = {k: v for k, v in os.environ.items() if keep_ray_variables or k[:4] != "RAY_"}
         with subprocess.Popen(
-            [sys.executable, *program, *map(str, arguments)],
+            [sys.executable, "-m", "replicate.grid", *map(str, arguments)],
             env=environment | {"TMPDIR": temporary},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -6,9 +6,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from threadpoolctl import threadpool_info
-
-from tests.processes import wait_until
 from trainables.contract import DataInfo, Footprint, Model, Result, parameter
 
 
@@ -47,7 +44,10 @@ class ToyModel(Model):
         time.sleep(p.sleep)
         if p.meet:  # every process waits until as many are running at once
             Path(p.flag, str(os.getpid())).touch()
-            wait_until(lambda: len(list(Path(p.flag).iterdir())) >= p.meet, seconds=90)
+            deadline = time.monotonic() + 90
+            while len(list(Path(p.flag).iterdir())) < p.meet:
+                assert time.monotonic() < deadline, "gave up waiting"
+                time.sleep(0.1)
         trouble = "none" if p.flag and Path(p.flag).exists() else p.trouble
         if trouble == "raise":
             raise ZeroDivisionError("the toy [bold]broke[/bold]")
@@ -66,6 +66,6 @@ class ToyModel(Model):
                 "pid": [os.getpid()],
                 "cards": [os.environ.get("CUDA_VISIBLE_DEVICES")],
                 "home": [os.environ["HOME"]],
-                "threads": [max(pool["num_threads"] for pool in threadpool_info())],
+                "threads": [int(os.environ.get("OMP_NUM_THREADS", 0))],
             },
         )

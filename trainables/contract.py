@@ -162,7 +162,7 @@ class Footprint:
 
 
 class Context:
-    """A model's line to whatever runs it. This one trains on the CPU and remembers nothing."""
+    """Callbacks for checkpoints and progress. This one trains on the CPU and stores nothing."""
 
     # A PyTorch device, to train runs of one stack key as one stack. None: one by one, on a core.
     stack_device: str | None = None

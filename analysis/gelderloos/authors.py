@@ -5,7 +5,7 @@ from io import BytesIO
 import pandas as pd
 
 from analysis.gelderloos import published
-from replicate.planning.registry import find_model
+from replicate.planning.registry import shipped_spec
 from replicate.storage.locations import place
 from replicate.verdicts.foreign.convert import Converted
 from trainables.errors import InputError
@@ -34,7 +34,7 @@ def complete_table(table: Converted) -> None:
     if set(OVERLAPS) <= set(curves) and curves[OVERLAPS].to_numpy().max() > 1:
         for rows in (runs, curves):
             rows[OVERLAPS] /= published.VALIDATION_SCENES
-            for name, values in find_model("curiosity").derive(dict(rows)).items():
+            for name, values in shipped_spec("curiosity").model.derive(dict(rows)).items():
                 rows[name] = values
         table.notes.append("counts are shown as shares of the 1,000 validation scenes")
 

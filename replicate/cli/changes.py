@@ -5,8 +5,8 @@ from collections.abc import Collection
 from itertools import starmap
 
 from replicate.cli.console import out
-from replicate.storage.decisions import SET_ASIDE
-from replicate.storage.freshness import UNRECORDED, Changes
+from replicate.reuse.decisions import SET_ASIDE
+from replicate.reuse.freshness import UNRECORDED, Changes
 from replicate.storage.record import Record
 from trainables.errors import plural
 from trainables.own import fingerprints as kinds

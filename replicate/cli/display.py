@@ -16,17 +16,19 @@ from replicate.cli.studies import (
     show_slow_runs,
     show_status,
 )
-from replicate.engine.scheduling import Estimate, Schedule
+from replicate.executors.choice import ExecutorChoice
+from replicate.executors.scheduling import Estimate
 from replicate.listener import Listener
+from replicate.opening import recall_ledger
 from replicate.options import RunOptions
 from replicate.planning.plan import count_runs
 from replicate.planning.search_space import Search
+from replicate.progress import RunProgress
 from replicate.reporting.folder import StudyFolder
 from replicate.storage.record import condition_of
-from replicate.study_ledger import StudyLedger, recall_ledger
-from replicate.underway import Glimpse
+from replicate.study_ledger import StudyLedger
 from trainables.errors import InputError, plural
-from trainables.worker.events import Event, Notice, Outcome, Underway
+from trainables.worker.messages import Event, Notice, Outcome, Underway
 
 FAILURES_SHOWN = 20
 
@@ -104,8 +106,8 @@ class Terminal(Listener):
         so_far = " so far" if self._ledger.is_searching() else ""
         out.print(f"Runs: {planned} planned{so_far}, {stored} stored, {to_do} to do")
 
-    def scheduled(self, schedule: Schedule | None, address: str | None) -> None:
-        out.print(f"Work: {schedule or f'packed for the cluster at {address} once it is reached'}")
+    def scheduled(self, choice: ExecutorChoice) -> None:
+        out.print(f"Work: {choice}")
 
     def batch_started(self, estimates: Mapping[str, Estimate], resumed: int) -> None:
         if resumed:
@@ -124,7 +126,7 @@ class Terminal(Listener):
             where = "" if search else f" in {conditions}"
             out.print(f"Claims are still open: going on to {max(more.values())} seeds{where}")
         costs = {run_id: estimate.seconds or 1 for run_id, estimate in estimates.items()}
-        later = len(self._ledger.to_do()) - len(costs)  # of other models or data, or failed
+        later = len(self._ledger.to_do()) - len(costs)  # to be retried alone
         reused = self._ledger.count_stored() - self._computed
         self._progress = BatchProgress(costs, max(reused, 0), self._computed, later)
 
@@ -141,8 +143,8 @@ class Terminal(Listener):
                 self._show_if_slow(event)
         self._progress.advance(events)
 
-    def underway(self, glimpses: Mapping[str, Glimpse]) -> None:
-        self._progress.underway = [f"{run_id} {glimpse}" for run_id, glimpse in glimpses.items()]
+    def underway(self, underway: Mapping[str, RunProgress]) -> None:
+        self._progress.underway = [f"{run_id} {progress}" for run_id, progress in underway.items()]
 
     def batch_ended(self) -> None:
         self._progress.close()

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from replicate.actions.export import export_study
 from replicate.cli.console import out
 from replicate.cli.studies import StoreOption
-from replicate.export import export_study
 from replicate.options import DEFAULT_STORE
 from replicate.reporting.folder import find_folders
 from replicate.reporting.rebuild import find_ledger

@@ -1,7 +1,7 @@
 """`replicate judge`."""
 
+from replicate.actions.judging import judge_table
 from replicate.cli.studies import StoreOption, show_results
-from replicate.judging import judge_table
 from replicate.options import DEFAULT_STORE
 from trainables.errors import InputError
 

@@ -4,7 +4,7 @@ from rich.table import Table
 
 from replicate.cli.console import out
 from replicate.planning.plan import count_runs
-from replicate.planning.registry import MODELS, find_model
+from replicate.planning.registry import MODELS, shipped_spec
 from replicate.planning.study import read_study, shipped_studies
 
 
@@ -21,7 +21,7 @@ def command() -> None:
 
     for model in MODELS:
         parameters = Table(f"{model} parameter", "default", "", box=None, pad_edge=False)
-        for name, parameter in find_model(model).list_parameters().items():
+        for name, parameter in shipped_spec(model).model.list_parameters().items():
             parameters.add_row(name, str(parameter.default), parameter.description)
         out.print()
         out.print(parameters, soft_wrap=False)

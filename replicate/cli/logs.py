@@ -4,7 +4,7 @@ from replicate.cli.console import err, out
 from replicate.cli.studies import RunId, StoreOption
 from replicate.options import DEFAULT_STORE
 from replicate.reporting.folder import list_folders
-from replicate.storage.decisions import Decisions
+from replicate.reuse.decisions import Decisions
 from replicate.storage.store import Store
 
 
@@ -15,10 +15,10 @@ def command(run_id: RunId, /, *, store: StoreOption = DEFAULT_STORE) -> None:
     """
     opened = Store(store)
     for folder in list_folders(opened):
-        for key, glimpse in folder.runs_underway().items():
+        for key, progress in folder.runs_underway().items():
             if key.startswith(run_id):
-                out.write(glimpse.log)
-                err.print(f"Run {key} is still training {glimpse}")
+                out.write(progress.log)
+                err.print(f"Run {key} is still training {progress}")
                 return
     record = Decisions(opened).without_pruned(opened.find(run_id)[-1])
     if text := opened.read_log(record):

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from replicate.cli.console import out
-from trainables.worker.events import Advance, Event, Outcome
+from trainables.worker.messages import Advance, Event, Outcome
 
 SECONDS_BETWEEN_LINES = 10
 RUNS_SHOWN = 8

@@ -2,10 +2,10 @@
 
 from rich.filesize import decimal
 
+from replicate.actions.pruning import delete_unused, find_unused
 from replicate.cli.console import out
 from replicate.cli.studies import StoreOption
 from replicate.options import DEFAULT_STORE
-from replicate.pruning import delete_unused, find_unused
 from replicate.storage.store import Store
 from trainables.errors import InputError, plural
 

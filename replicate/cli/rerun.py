@@ -2,11 +2,11 @@
 
 import json
 
+from replicate.actions.rerun import Rerun
 from replicate.cli.changes import describe_change
 from replicate.cli.console import FAILED, OK, out
 from replicate.cli.studies import RunId, StoreOption
 from replicate.options import DEFAULT_STORE
-from replicate.rerun import Rerun
 from replicate.storage.record import Record
 from replicate.storage.store import Store
 
@@ -32,7 +32,7 @@ def command(
         The run's data set, if it has moved.
     """
     rerun = Rerun(Store(store), run_id, data, current)
-    stored, model, info = rerun.stored, rerun.model, rerun.data
+    stored, model, info = rerun.stored, rerun.source.model, rerun.source.data
     out.print(
         f"Run {stored.run_id}: {model.name}, seed {stored.seed}, on {info.kind} ({info.name})"
     )
@@ -59,25 +59,25 @@ def command(
     elif stored.status == "failed":
         rerun.store(events)
         out.print("It had failed, and is now stored. `replicate report` updates a study's folder.")
-    elif _show_difference(stored, again):
+    elif _show_difference(stored, again, rerun.source.spec.kind == "shipped"):
         for key, now in list(changes.items())[:5]:
             out.print(f"Since then, {describe_change(key, now)}.")
         return FAILED
     return OK
 
 
-def _holds_stored(part: str, stored: Record, again: Record) -> bool:
+def _holds_stored(part: str, stored: Record, again: Record, is_shipped: bool) -> bool:
     """Compare a part of two records. A later release may add columns to a shipped model's curve."""
     before, now = getattr(stored, part), getattr(again, part)
-    if part == "curve" and before and now and ":" not in stored.model:
+    if part == "curve" and before and now and is_shipped:
         columns = json.loads(now)
         return all(columns.get(name) == values for name, values in json.loads(before).items())
     return bool(before == now)
 
 
-def _show_difference(stored: Record, again: Record) -> bool:
+def _show_difference(stored: Record, again: Record, is_shipped: bool) -> bool:
     parts = ("status", "metrics", "curve", "items")
-    differing = [part for part in parts if not _holds_stored(part, stored, again)]
+    differing = [part for part in parts if not _holds_stored(part, stored, again, is_shipped)]
     if not differing:
         out.print("Identical to the stored run.")
         return False

@@ -5,7 +5,7 @@ import sys
 from contextlib import ExitStack
 
 from replicate.cli.app import exit_status, main
-from replicate.engine.slurm import ray_on_all_nodes
+from replicate.executors.slurm import ray_on_all_nodes
 
 
 def run_on_all_nodes() -> None:

@@ -15,8 +15,8 @@ from replicate.cli.console import FAILED, OK, out
 from replicate.planning.header import Header
 from replicate.planning.plan import Plan
 from replicate.reporting.folder import StudyFolder, find_folders
-from replicate.storage.outbox import find_unsent
 from replicate.storage.store import Store
+from replicate.storage.writer import find_unsent
 from replicate.study_ledger import StudyLedger
 from trainables.contract import Run
 from trainables.errors import InputError, last_line, plural
@@ -106,11 +106,11 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         state += ", and the search will plan more"
     out.print(f"{folder.name}: {state}; {plan.model_names} on {plan.data.kind} ({plan.data.name})")
 
-    glimpses = folder.runs_underway() if left else {}
-    for run_id in list(glimpses)[:RUNS_LISTED]:
-        out.print(f"  Training: run {run_id} {glimpses[run_id]}")
-    if len(glimpses) > RUNS_LISTED:
-        out.print(f"  and {len(glimpses) - RUNS_LISTED} more are training")
+    underway = folder.runs_underway() if left else {}
+    for run_id in list(underway)[:RUNS_LISTED]:
+        out.print(f"  Training: run {run_id} {underway[run_id]}")
+    if len(underway) > RUNS_LISTED:
+        out.print(f"  and {len(underway) - RUNS_LISTED} more are training")
     if left and any(key.startswith("runs/") for key in find_unsent(ledger.store)):
         out.print("  More finished runs wait on this machine. Running the study delivers them.")
     without_winner = ledger.contests_without_winner()[:RUNS_LISTED]

@@ -6,10 +6,11 @@ from typing import Any
 from replicate.planning import claims
 from replicate.planning.plan import Plan
 from replicate.planning.search_space import CANDIDATE_COLUMNS, Dimension, Search
-from replicate.planning.study import Study
+from replicate.planning.study import Study, names_function
 from replicate.planning.values import ParameterRules
 from trainables.contract import RESERVED, Model, check_metric_names
 from trainables.errors import InputError, unknown_name
+from trainables.spec import ModelSpec
 
 
 def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
@@ -59,6 +60,18 @@ def check_columns(study: Study, model: Model[Any, Any], defaults: Collection[str
     check_metric_names(model.name, model.metrics or (), parameters)
 
 
+def check_dotted_names(study: Study, spec: ModelSpec) -> None:
+    """Refuse `optim.lr` for a function that may look for that key, or for a dict `optim`."""
+    if not (spec.signature and spec.signature.takes_any):
+        return
+    for name in study.named_parameters():
+        if "." in name and (head := name.partition(".")[0]) not in spec.signature.arguments:
+            raise InputError(
+                f"{name} fills a dict {head}, and {spec.name} names no such argument. Add one "
+                f"before its **, or call the parameter {name.replace('.', '_')}."
+            )
+
+
 def check_searchable(plan: Plan) -> None:
     """Refuse a search that test data would guide, or whose values a model cannot take."""
     if not (search := plan.study.search):
@@ -86,7 +99,7 @@ def _check_search_metric(metric: str, model: Model[Any, Any], parameters: Any) -
 
 def _check_dimension(name: str, dimension: Dimension, rules: ParameterRules) -> None:
     rules.distinct(name, dimension.extremes)
-    if rules.listed[name].takes_hook and ":" in str(dimension.extremes):
+    if rules.listed[name].takes_hook and any(map(names_function, dimension.extremes)):
         raise InputError(f"a search cannot choose among functions. Put {name} in [grid].")
     if rules.listed[name].kind is int and (dimension.uniform or dimension.log_uniform):
         raise InputError(f"{name} is a whole number: search it with integer or log_integer.")

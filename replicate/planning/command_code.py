@@ -17,13 +17,15 @@ from trainables.own.program import PYTHONS, python_target
 SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 
 
-def check_command(study: Study, folder: Path, parameters: Collection[str]) -> list[str]:
+def check_command(
+    command: str, study: Study, folder: Path, parameters: Collection[str]
+) -> list[str]:
     """Split the command into words, and refuse one that could not work.
 
     Among several models, it need not use every parameter.
     """
     try:
-        words = shlex.split((study.command or "").replace("\\\n", " "))
+        words = shlex.split(command.replace("\\\n", " "))
     except ValueError as error:
         raise InputError(f"cannot read the command: {str(error).lower()}.") from None
     if not words:

@@ -1,18 +1,16 @@
 """What a study's folder says of itself, in study.json and in the metadata of each table."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, get_args
 
 from pydantic import BaseModel, Field
 
+from replicate.planning.models import recall_spec
 from replicate.planning.old_headers import upgraded
-from replicate.planning.own_model import OwnModel
 from replicate.planning.plan import Plan, expand_conditions
-from replicate.planning.registry import find_model
-from replicate.planning.source import Choice, IdScheme, Source, first_id_scheme, list_choices
+from replicate.planning.source import IdScheme, Source
 from replicate.planning.study import Study
 from trainables.contract import DataInfo, Evidence
 from trainables.own.signature import public_name
@@ -28,23 +26,6 @@ class Generation(BaseModel):
     inputs: list[str]
 
 
-class SourceFacts(BaseModel):
-    """What a study's folder remembers of a source."""
-
-    data: DataInfo
-    own_model: OwnModel | None = None
-    model_version: int | None = None
-    implied: dict[str, Any] = {}  # with the version, the `IdScheme` of its runs
-
-    def rebuild(self, choice: Choice, study: Study) -> Source:
-        own = self.own_model
-        model = own.without_code(choice.within(study)) if own else find_model(choice.model)
-        ids = IdScheme(self.model_version or model.version, self.implied)
-        if not own or choice.hook:  # which may have gained parameters since
-            ids = replace(ids, implied=first_id_scheme(model).implied | self.implied)
-        return Source(choice, model, self.data, own, ids)
-
-
 class Header(BaseModel):
     """What was planned and claimed: enough to find the runs in a store, and to judge the tables."""
 
@@ -55,7 +36,7 @@ class Header(BaseModel):
     by: list[str] = []  # the columns of that table whose values are always judged apart
     unit: str = "seed"  # what tells a condition's runs apart
     has_seeds: bool = True  # or else that table's rows are only numbered, and do not pair
-    sources: list[SourceFacts] = []  # in the order of `list_choices`
+    sources: list[Source] = []
     current_inputs: list[str] = []  # the input lists of the records that count
     outdated_inputs: list[str] = []  # and of those that no longer do
     # By lineage, while the runs that take their place are unfinished.
@@ -87,15 +68,7 @@ class Header(BaseModel):
         return cls(
             study=plan.study,
             data=plan.data,
-            sources=[
-                SourceFacts(
-                    data=one.data,
-                    own_model=one.own_model,
-                    model_version=one.ids.version,
-                    implied=one.ids.implied,
-                )
-                for one in sources
-            ],
+            sources=[replace(one, spec=replace(one.spec, code=None)) for one in sources],
             study_file=plan.study_file,
             parameters={name: list(values) for name, values in planned.items()},
             planned_runs=len(plan.runs),
@@ -123,21 +96,16 @@ class Header(BaseModel):
     def verdict_unit(self) -> str:
         return "search" if self.counts_searches else self.unit
 
-    def choices(self) -> list[tuple[Choice, SourceFacts]]:
-        return list(zip(list_choices(self.study), self.sources, strict=False))
-
     def generations(self) -> dict[str, Generation]:
         """By each model's lineage."""
         found = {}
-        for choice, facts in self.choices():
-            signature = facts.own_model.signature if facts.own_model else None
-            names: Iterable[str] = (
-                map(public_name, signature.arguments) if signature else self.parameters
-            )
-            if choice.model in RELEASES:  # format 1 and an unfinished search list no parameters
-                names = {*names, *RELEASES[choice.model].first_parameters.split()}
-            found[choice.lineage] = Generation(
-                ids=IdScheme(facts.model_version or 1, facts.implied),
+        for source in self.sources:
+            signature, shipped = source.spec.signature, source.spec.shipped
+            names = set(map(public_name, signature.arguments) if signature else self.parameters)
+            if shipped in RELEASES:  # format 1 and an unfinished search list no parameters
+                names.update(RELEASES[shipped].first_parameters.split())
+            found[source.keys.lineage] = Generation(
+                ids=source.ids,
                 parameters=sorted(names),
                 inputs=self.current_inputs or [""],  # format 1 names none, as its records do
             )
@@ -145,9 +113,13 @@ class Header(BaseModel):
 
     def plan(self) -> Plan:
         """Rebuild the plan, far enough to name and tabulate its stored runs."""
-        sources = [facts.rebuild(choice, self.study) for choice, facts in self.choices()]
-        conditions = expand_conditions(self.study, sources)
-        plan = Plan(self.study, sources, conditions, self.study_file)
+        sources = []
+        for stored in self.sources:
+            spec, ids = recall_spec(stored.spec, stored.keys, self.study), stored.ids
+            if spec.shipped:  # which may have gained parameters since
+                ids = replace(ids, implied=IdScheme.first_of(spec).implied | ids.implied)
+            sources.append(replace(stored, spec=spec, ids=ids))
+        plan = Plan(self.study, sources, expand_conditions(self.study, sources), self.study_file)
         return replace(plan, is_pilot=self.is_pilot, overrides=self.overrides)
 
     @classmethod

@@ -1,8 +1,11 @@
 """Brings the header of a study's folder from an earlier format to today's."""
 
+import json
 from typing import Any
 
-from replicate.planning.registry import MODELS, find_model
+from replicate.planning.registry import MODELS, shipped_spec
+from replicate.planning.study import SourceKeys, Study
+from trainables.spec import kind_of_old_name
 
 Content = dict[str, Any]
 OLD_SEARCH_METHODS = {"sampler": "tpe", "winner": "best", "repeats": 1}
@@ -13,7 +16,8 @@ def upgraded(content: Any) -> Any:
         return content
     try:
         content = content if "sources" in content else _from_format_1(content)
-        return content if "unit" in content else _from_format_2(content)
+        content = content if "unit" in content else _from_format_2(content)
+        return content if all("spec" in one for one in content["sources"]) else _with_specs(content)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"it is no header of a study: {error!r}") from error
 
@@ -37,7 +41,33 @@ def _from_format_2(content: Content) -> Content:
         {key: value for key, value in claim.items() if (key, value) not in old_defaults}
         for claim in study.get("claims", [])
     ]
-    columns = find_model(study["model"]).item_columns if study["model"] in MODELS else {}
+    columns = shipped_spec(study["model"]).model.item_columns if study["model"] in MODELS else {}
     search = study.get("search") and study["search"] | OLD_SEARCH_METHODS
     study = study | {"claims": claims, "search": search}
     return content | {"study": study, "item_columns": dict(columns)}
+
+
+def _with_specs(content: Content) -> Content:
+    """Earlier sources describe only an own model, and state no kind."""
+    study = Study.model_validate_json(json.dumps(content["study"]))
+    pairs = zip(study.all_source_keys(), content["sources"], strict=False)
+    sources = [
+        {
+            "keys": keys,
+            "spec": _spec(keys, old.get("own_model")) | {"parameters": study.named_parameters()},
+            "data": old["data"],
+            "ids": {"version": old.get("model_version") or 1, "implied": old.get("implied", {})},
+        }
+        for keys, old in pairs
+    ]
+    return content | {"sources": sources}
+
+
+def _spec(keys: SourceKeys, own_model: Content | None) -> Content:
+    name = own_model["name"] if own_model else keys.model
+    kind, shipped = kind_of_old_name(name)
+    if kind == "function" and own_model and not own_model["signature"]:
+        kind = "class"
+    return {"kind": kind, "name": name, "shipped": shipped, "rounds_whole_floats": True} | (
+        own_model or {}
+    )

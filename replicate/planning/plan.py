@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import compress, product
 from typing import Any
 
-from replicate.planning.source import IdScheme, Source, choice_of
+from replicate.planning.source import IdScheme, Source
 from replicate.planning.study import SOURCE_KEYS, Study
 from replicate.planning.values import ParameterRules
 from trainables.contract import DataInfo, Run, public_values
@@ -115,7 +115,7 @@ class Plan:
     def label(self, run: Run[Any]) -> str:
         study = self.study
         values = {**_labels(study, self.sources[run.source]), **public_values(run.parameters)}
-        if command := self.sources[run.source].choice.command:
+        if command := self.sources[run.source].keys.command:
             values |= {"model": " ".join(command.split()[:2])} if "model" in values else {}
         names = [*SOURCE_KEYS, *study.named_parameters()]
         shown = [key for key in names if key in values and key not in study.fixed]
@@ -127,11 +127,11 @@ def _joined(texts: Iterable[str]) -> str:
 
 
 def _labels(study: Study, source: Source) -> dict[str, str]:
-    choice, labels = source.choice, {}
+    keys, labels = source.keys, {}
     if study.compares_models:
-        labels["model"] = choice.model or choice.command or ""
-    if study.varies("data") and choice.data and source.data.path:
-        labels["data"] = choice.data
+        labels["model"] = keys.model or keys.command or ""
+    if study.varies("data") and keys.data and source.data.path:
+        labels["data"] = keys.data
     return labels
 
 
@@ -176,7 +176,7 @@ def count_runs(study: Study) -> int:
 
 def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition]:
     """Cross a canonical study's variants and grid. A searched parameter gets a placeholder."""
-    positions = {source.choice: position for position, source in enumerate(sources)}
+    positions = {source.keys: position for position, source in enumerate(sources)}
     labels = [_labels(study, source) for source in sources]
     selectors = [{}] if study.curves is None else study.curves
     is_canonical = not (study.search or study.compares_models)
@@ -187,7 +187,7 @@ def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition
         own_space = study.search.variants.get(variant, {}) if study.search else {}
         for values in product(*study.grid.values()):
             point = dict(zip(study.grid, values, strict=True))
-            position = positions[choice_of(study, variant, point)]
+            position = positions[study.source_keys(variant, point)]
             model, rules = sources[position].model, sources[position].rules
             given = {
                 name: value if is_canonical else rules.canonical(name, value)

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from pkgutil import resolve_name
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trainables.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
-    from trainables.contract import Model
+    from trainables.spec import ModelSpec
 
 ANALYSIS = Path(__file__).parents[2] / "analysis"
 
@@ -47,11 +46,12 @@ MODELS = {
 }
 
 
-def find_model(name: str) -> "Model[Any, Any]":
+def shipped_spec(name: str) -> "ModelSpec":
+    from trainables.spec import ModelSpec  # which `--help` does not need
+
     if name not in MODELS:
         raise InputError(f'{unknown_name("model", name, MODELS)} Your own: "FILE.py:FUNCTION".')
-    model: Model[Any, Any] = resolve_name(MODELS[name].model)()
-    return model
+    return ModelSpec("shipped", name, name, MODELS[name].model)
 
 
 def analysis_of(model: str) -> str | None:

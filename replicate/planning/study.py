@@ -3,13 +3,15 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from replicate.options import RunOptions
 from replicate.planning.claims import ChosenBy, Claim
+from replicate.planning.registry import MODELS
 from replicate.planning.search_space import MAX_SEEDS, Dimension, EarlyStopping, Search
 from trainables.errors import InputError, unknown_name
 from trainables.files import read_text
@@ -21,6 +23,21 @@ SOURCE_KEYS = ("model", "command", "data")  # no parameters, though a variant ma
 
 DEFAULT_REPEATS = 5
 TABLE_KEYS = ("by", "ignore")  # which only a file of claims for `replicate judge` has
+
+
+class SourceKeys(NamedTuple):
+    """The values of a study file that choose one model and one data set."""
+
+    model: str = ""
+    command: str | None = None
+    hook: str | None = None  # a user's function for a shipped model
+    data: str | None = None
+    variant: str = ""  # the one that names the command, if any does
+
+    @property
+    def lineage(self) -> str:
+        """What stays the same when the user edits this model, or its command."""
+        return f"{self.model}+{self.hook}" if self.hook else self.model or f"${self.variant}"
 
 
 class Study(BaseModel):
@@ -101,6 +118,33 @@ class Study(BaseModel):
     def only_model(self) -> str:
         """The model, unless there may be several."""
         return "" if self.compares_models else self.model
+
+    def source_keys(self, variant: str, point: Mapping[str, Any]) -> SourceKeys:
+        """Find the model and the data of a variant's runs at a point of the grid."""
+        changes = self.variants.get(variant, {})
+        given = {**self.fixed, **changes, **point}
+        is_replaced = "model" in given or "command" in given
+        model = str(given.get("model", "")) if is_replaced else self.model
+        hook = given.get(MODELS[model].hook) if model in MODELS else None
+        return SourceKeys(
+            model,
+            given.get("command") if is_replaced else self.command,
+            str(hook) if names_function(hook) else None,
+            str(given["data"]) if "data" in given else self.data,
+            variant if "command" in changes else "",
+        )
+
+    def all_source_keys(self) -> list[SourceKeys]:
+        deciding = (*SOURCE_KEYS, *(entry.hook for entry in MODELS.values()))
+        axes = {name: values for name, values in self.grid.items() if name in deciding}
+        points = [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
+        pairs = product(self.variants or [""], points)
+        return list(dict.fromkeys(self.source_keys(variant, point) for variant, point in pairs))
+
+
+def names_function(value: Any) -> bool:
+    """Whether a hook's value is "FILE.py:FUNCTION", and not the name of a shipped rule."""
+    return isinstance(value, str) and ":" in value
 
 
 def shipped_studies() -> dict[str, Path]:

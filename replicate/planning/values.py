@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from replicate.options import CommandLineText, split_values
 from replicate.planning.claims import listed
-from replicate.planning.study import SOURCE_KEYS
+from replicate.planning.study import SOURCE_KEYS, names_function
 from trainables.contract import RESERVED, Model, Parameter
 from trainables.errors import InputError, unknown_name
 from trainables.values import Scalar, Value
@@ -34,7 +34,7 @@ class ParameterRules:
             return str(value)
         if name not in self.listed:
             raise unknown_name(f"{self.name} parameter", name, self.listed)
-        if self.listed[name].takes_hook and isinstance(value, str) and ":" in value:
+        if self.listed[name].takes_hook and names_function(value):
             return str(value)
         if name in RESERVED:
             raise InputError(f"a parameter cannot be called {name}: the results have that column.")

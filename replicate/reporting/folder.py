@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from replicate.planning.header import Header
+from replicate.progress import RunProgress, Slow
 from replicate.storage.locations import place
 from replicate.storage.looks import (
     Look,
@@ -23,8 +24,6 @@ from replicate.storage.looks import (
 from replicate.storage.places import Place
 from replicate.storage.record import record_key
 from replicate.storage.store import Store
-from replicate.study_ledger import Slow
-from replicate.underway import Glimpse
 from replicate.verdicts.results import SEARCH_TABLES, TABLES, Results
 from trainables.errors import InputError, unknown_name
 from trainables.parquet import read_header
@@ -163,17 +162,17 @@ class StudyFolder:
     def write_slow_runs(self, slow: Mapping[str, Slow]) -> None:
         (self.place / SLOW_RUNS).write(json.dumps(slow).encode())
 
-    def runs_underway(self) -> dict[str, Glimpse]:
+    def runs_underway(self) -> dict[str, RunProgress]:
         """Return what the command that is running this study last heard, if there is one."""
         with suppress(ValueError, TypeError):
             found = json.loads((self.place / UNDERWAY).read() or b"{}")
             if found and self.is_running():
-                return {run_id: Glimpse(**glimpse) for run_id, glimpse in found.items()}
+                return {run_id: RunProgress(**progress) for run_id, progress in found.items()}
         return {}
 
-    def write_runs_underway(self, glimpses: Mapping[str, Glimpse]) -> None:
-        if glimpses:
-            (self.place / UNDERWAY).write(json.dumps(glimpses, default=vars).encode())
+    def write_runs_underway(self, underway: Mapping[str, RunProgress]) -> None:
+        if underway:
+            (self.place / UNDERWAY).write(json.dumps(underway, default=vars).encode())
         else:
             (self.place / UNDERWAY).delete()
 

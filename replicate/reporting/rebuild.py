@@ -2,11 +2,12 @@
 
 import logging
 
+from replicate.opening import recall_ledger
 from replicate.planning.header import Header
 from replicate.reporting.folder import StudyFolder
 from replicate.reporting.publish import Publisher
 from replicate.storage.store import Store
-from replicate.study_ledger import StudyLedger, recall_ledger
+from replicate.study_ledger import StudyLedger
 from trainables.errors import InputError
 
 log = logging.getLogger(__name__)

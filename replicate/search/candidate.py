@@ -36,6 +36,7 @@ class Contest:
     start: list[dict[str, Any]] = field(default_factory=list)  # the points to try first
     candidates: list[Candidate] = field(default_factory=list)
     runs: dict[str, tuple[Run[Any], Condition]] = field(default_factory=dict)  # by id
+    awaits: Literal["batch", "winner"] | None = None  # from the sampler
     is_over: bool = False
     winner: Candidate | None = None
     scores_can_change: bool = False  # with an input or a failure, while the runs keep their ids

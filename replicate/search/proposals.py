@@ -13,8 +13,7 @@ from replicate.planning.old_headers import OLD_SEARCH_METHODS
 from replicate.planning.plan import Plan
 from replicate.planning.search_space import Search
 from replicate.search.candidate import Candidate, Contest, make_contests
-from replicate.storage.ledger import Ledger
-from replicate.storage.store import Store
+from replicate.storage.store import Files, Store
 
 _POINTS = TypeAdapter(list[dict[str, Any]])
 # The first release's keys lack these, and so every key does while they are at their defaults.
@@ -32,38 +31,50 @@ KEYED_OUTCOMES = ("number", "values", "state", "first_look", "score")
 log = logging.getLogger(__name__)
 
 
-def next_batch(
-    contest: Contest, search: Search, plan: Plan, ledger: Ledger
-) -> list[dict[str, Any]]:
-    """Return the points to try next, or none once the space is covered."""
-    key = f"{_folder(contest, search, plan)}/{_stage(contest)}.json"
-    file = ledger.store.file(key)
-    if (content := file.read()) is not None:
+class Proposals:
+    """The sampler's answers. Reading one asks no sampler, and making one writes nothing."""
+
+    def __init__(self, plan: Plan, search: Search, store: Store) -> None:
+        self._plan, self._search, self._store = plan, search, store
+        self._made: Files = {}  # which the store may still lack
+
+    def batch(self, contest: Contest) -> list[dict[str, Any]] | None:
+        """Return the points to try next, which are none once the space is covered."""
+        if (content := self._read(key := self._key(contest))) is None:
+            return None
         with suppress(ValidationError):
             points = _POINTS.validate_json(content)
             fits = all(point.keys() == contest.space.keys() for point in points)
             if fits and (points or contest.candidates):
                 return points
-        log.warning(f"{file} is damaged, so its candidates are proposed again.")
-    from replicate.search.sampler import propose  # which takes a second to import
+        log.warning(f"{self._store.file(key)} is damaged, so its candidates are proposed again.")
+        return None
 
-    points = propose(search, contest)
-    ledger.unsaved[key] = json.dumps(points).encode()
-    return points
+    def winner(self, contest: Contest) -> Candidate | None:
+        complete = {one.number: one for one in contest.candidates if one.state == "complete"}
+        if self._search.winner == "best":
+            return max(complete.values(), key=lambda one: self._search.sign * (one.score or 0))
+        with suppress(ValueError, KeyError):
+            return complete[int(self._read(self._key(contest, "winner-")) or b"")]
+        return None
 
+    def make(self, contest: Contest) -> Files:
+        """Ask the sampler for what the contest awaits, and return the file for the store."""
+        from replicate.search import sampler  # which takes a second to import
 
-def find_winner(contest: Contest, search: Search, plan: Plan, ledger: Ledger) -> Candidate | None:
-    complete = {one.number: one for one in contest.candidates if one.state == "complete"}
-    if search.winner == "best" or not complete:
-        return max(complete.values(), key=lambda one: search.sign * (one.score or 0), default=None)
-    key = f"{_folder(contest, search, plan)}/winner-{_stage(contest)}.json"
-    with suppress(ValueError, KeyError):
-        return complete[int(ledger.store.file(key).read() or b"")]
-    from replicate.search.sampler import fitted_winner
+        if contest.awaits == "batch":
+            made = {self._key(contest): json.dumps(sampler.propose(self._search, contest)).encode()}
+        else:
+            winner = sampler.fitted_winner(self._search, contest.space, contest.candidates)
+            made = {self._key(contest, "winner-"): str(winner.number).encode()}
+        self._made |= made
+        return made
 
-    winner = fitted_winner(search, contest.space, contest.candidates)
-    ledger.unsaved[key] = str(winner.number).encode()
-    return winner
+    def _key(self, contest: Contest, prefix: str = "") -> str:
+        return f"{_folder(contest, self._search, self._plan)}/{prefix}{_stage(contest)}.json"
+
+    def _read(self, key: str) -> bytes | None:
+        return self._made.get(key) or self._store.file(key).read()
 
 
 def with_stored_defaults(plan: Plan, store: Store) -> Plan:

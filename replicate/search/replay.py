@@ -13,12 +13,13 @@ from typing import Any
 
 from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import MAX_REPEATS, MAX_SEEDS, EarlyStopping, Search
+from replicate.reuse.ledger import Ledger
 from replicate.search.candidate import Candidate, Contest, State, make_contests
 from replicate.search.medians import Medians
-from replicate.search.proposals import find_winner, next_batch
+from replicate.search.proposals import Proposals
 from replicate.search.scoring import curve_of, mean_score
-from replicate.storage.ledger import Ledger
 from replicate.storage.record import Record
+from replicate.storage.store import Files
 from trainables.contract import Run
 from trainables.stopping import StopRule
 
@@ -42,6 +43,7 @@ class SearchReplay:
         self.settings, self._ledger = settings, ledger
         self._plan = replace(plan, wants_weights=False)
         self.broken: set[str] = set()  # the failed runs of a method that no candidate can run
+        self._proposals = Proposals(plan, settings, ledger.store)
         self._start()
 
     @property
@@ -76,12 +78,22 @@ class SearchReplay:
                     chosen.append(self._with(own, contest.winner.values))
         return chosen
 
-    def advance(self) -> None:
+    def ask_sampler(self) -> Files:
+        """Get what the contests await, and return it as files for the store."""
+        files: Files = {}
+        for contest in self.contests:
+            if contest.awaits:
+                files |= self._proposals.make(contest)
+                contest.awaits = None
+        return files
+
+    def replay(self) -> None:
+        """Go on until each contest is over, or needs a run or an answer of the sampler."""
         self._files = self._ledger.store.record_files()  # once, as on S3 a listing is a request
         if self.broken:  # those runs have been tried again, and may no longer lose
             self._start()
         for contest in self.contests:
-            while not contest.is_over and self._settle_batch(contest):
+            while not (contest.is_over or contest.awaits) and self._settle_batch(contest):
                 self._go_on(contest)
         self.broken = self._find_broken()
 
@@ -107,12 +119,18 @@ class SearchReplay:
         """Add the next batch, or end the contest if its budget or its space is used up."""
         search, tried = self.settings, len(contest.candidates)
         left = search.candidates - tried
-        if left and (points := next_batch(contest, search, self._plan, self._ledger)[:left]):
-            contest.candidates += [Candidate(*point) for point in enumerate(points, tried + 1)]
+        points = self._proposals.batch(contest) if left else []
+        if points is None:
+            contest.awaits = "batch"
+        elif points:
+            numbered = enumerate(points[:left], tried + 1)
+            contest.candidates += [Candidate(*point) for point in numbered]
             contest.rules = [medians.rule(search) for medians in contest.medians]
-            return
-        contest.is_over = True
-        contest.winner = find_winner(contest, search, self._plan, self._ledger)
+        elif any(candidate.state == "complete" for candidate in contest.candidates):
+            contest.winner = self._proposals.winner(contest)
+            contest.is_over, contest.awaits = (True, None) if contest.winner else (False, "winner")
+        else:
+            contest.is_over = True
 
     def _settle_batch(self, contest: Contest) -> bool:
         """Judge the pending candidates as far as their runs allow. Return whether none is left."""

@@ -1,1 +1,1 @@
-"""The store of runs, on disk or on S3, and which planned runs it lacks."""
+"""The store of runs, on disk or on S3."""

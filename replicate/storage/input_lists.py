@@ -15,6 +15,7 @@ from trainables.errors import InputError
 from trainables.own.code import Code, hash_bytes
 from trainables.own.fingerprints import SHIPPED_MODEL
 from trainables.own.locations import import_path, is_users
+from trainables.spec import ModelSpec, kind_of_old_name
 
 CODE = "code"  # the kind of input for the files in `Code.hashes`
 
@@ -56,7 +57,7 @@ class InputLists:
         """Return a record's list, or None if nobody knows what that run read."""
         if record.inputs:
             return self.get(record.inputs)
-        if ":" in record.model:
+        if kind_of_old_name(record.model)[0] != "shipped":
             return None
         return InputList({f"{SHIPPED_MODEL}:{record.model}": str(record.model_version)})
 
@@ -72,6 +73,15 @@ def make_archive(files: Mapping[str, bytes]) -> tuple[str, bytes]:
         for name in sorted(files):
             archive.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED, 1)
     return f"code/{hash_bytes(content.getvalue())}.zip", content.getvalue()
+
+
+def stored_spec(record: Record, inputs: InputList | None) -> ModelSpec:
+    """Say which model a record is of. A user's model still lacks its code."""
+    facts = inputs.code if inputs else {}
+    kind, shipped = (
+        (facts["kind"], facts["shipped"]) if "kind" in facts else kind_of_old_name(record.model)
+    )
+    return ModelSpec(kind, record.model, shipped, parameters=list(json.loads(record.parameters)))
 
 
 def stored_code(store: Store, inputs: InputList) -> Code:

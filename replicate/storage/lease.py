@@ -24,7 +24,7 @@ SECONDS_TO_RELEASE = 2
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LockState:
     """A lock's file as it was found."""
 
     text: str  # the holder's host, process and token, and the time of the renewal
@@ -35,9 +35,9 @@ class Sighting:
 class LockFile(Protocol):
     """Where a lease is kept."""
 
-    def look(self) -> Sighting | None: ...
+    def look(self) -> LockState | None: ...
 
-    def replace(self, seen: Sighting | None, text: str) -> None:
+    def replace(self, seen: LockState | None, text: str) -> None:
         """Write the file, unless it is known to differ by now from what was seen."""
 
     def delete(self) -> None: ...
@@ -81,10 +81,10 @@ class Lease:
             return self._take()
         return False
 
-    def _is_ours(self, seen: Sighting | None) -> bool:
+    def _is_ours(self, seen: LockState | None) -> bool:
         return seen is not None and seen.text.startswith(self._holder)
 
-    def _is_free(self, seen: Sighting | None) -> bool:
+    def _is_free(self, seen: LockState | None) -> bool:
         if seen is None:
             return True
         host, pid, *_ = [*seen.text.split(), "", ""]

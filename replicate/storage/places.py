@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from replicate.storage.lease import Lease, Sighting
+from replicate.storage.lease import Lease, LockState
 from trainables.errors import InputError
 from trainables.files import write_whole
 
@@ -134,14 +134,14 @@ class _LeaseFile:
     def __init__(self, lock: Path) -> None:
         self._path = lock.with_name(f"{lock.name}.lease")
 
-    def look(self) -> Sighting | None:
+    def look(self) -> LockState | None:
         with suppress(OSError):
-            return Sighting(
+            return LockState(
                 self._path.read_text(errors="replace"), time.time() - self._path.stat().st_mtime
             )
         return None
 
-    def replace(self, seen: Sighting | None, text: str) -> None:
+    def replace(self, seen: LockState | None, text: str) -> None:
         with suppress(OSError):  # a full disk is for the store's own writes to report
             write_whole(self._path, text.encode())
 

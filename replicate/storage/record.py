@@ -1,19 +1,13 @@
 """A run as the store keeps it. One schema serves every model; what differs is JSON."""
 
 import json
-import subprocess
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from trainables.contract import DataInfo, Run, Status, public_values
-from trainables.own.code import Code
-from trainables.own.locations import OUR_ROOT
-from trainables.worker.events import Outcome
+from trainables.contract import Run, Status, public_values
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -82,58 +76,3 @@ _TYPES = {
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record.__annotations__])
 FORMAT_1_COLUMNS = SCHEMA.get_field_index("inputs")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What all the records of one command have in common."""
-
-    model: str
-    id_version: int  # the version in the runs' ids
-    data: DataInfo
-    code: Code | None
-    code_fingerprints: Mapping[str, str]
-
-    @cached_property
-    def commit(self) -> str | None:
-        """The commit of the repository that holds the model: the user's, or this project's."""
-        if not self.code and not (OUR_ROOT / ".git").exists():
-            return None
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-        folder = self.code.folder if self.code else OUR_ROOT
-        try:
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        except OSError:
-            return None
-        return done.stdout.strip() or None
-
-    def record(self, run: Run[Any], outcome: Outcome, **references: str | None) -> Record:
-        result = outcome.result
-        return Record(
-            run_id=run.id,
-            model=self.model,
-            model_version=self.id_version,
-            parameters=condition_of(run),
-            seed=run.seed,
-            status=result.status,
-            metrics=json.dumps(result.metrics),
-            # An empty curve says that one was asked for, and that the model has none to give.
-            curve=json.dumps(result.curve or {}) if result.curve or run.wants_curve else None,
-            items=None if result.items is None else json.dumps(result.items),
-            error=result.error,
-            seconds=outcome.seconds,
-            data_name=self.data.name,
-            data_hash=self.data.hash,
-            data_kind=self.data.kind,
-            data_path=self.data.path,
-            versions=outcome.versions,
-            commit=self.commit,
-            device=outcome.device + (f", {outcome.cpus} cores" if outcome.cpus > 1 else ""),
-            host=outcome.host,
-            finished_at=outcome.finished_at,
-            unkept=json.dumps(outcome.unkept) if outcome.unkept else None,
-            writes=json.dumps(outcome.writes) if outcome.writes else None,
-            timeout=outcome.timeout,
-            cpus=outcome.cpus,
-            **references,
-        )

@@ -15,7 +15,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 from platformdirs import user_cache_path
 
-from replicate.storage.lease import Lease, Sighting
+from replicate.storage.lease import Lease, LockState
 from replicate.storage.places import Place
 from replicate.storage.s3_client import client, plain_errors, status_of
 from trainables.errors import InputError
@@ -96,7 +96,7 @@ class S3Place(Place):
     def is_locked(self) -> bool:
         return Lease(self).is_held()
 
-    def look(self) -> Sighting | None:
+    def look(self) -> LockState | None:
         """Read this object as a lock. Its age is by the server's clock, which all drivers share."""
         with self._doing("read"):
             if (found := self._get()) is None:
@@ -104,9 +104,9 @@ class S3Place(Place):
             text = found["Body"].read().decode(errors="replace")
         now = found["ResponseMetadata"]["HTTPHeaders"].get("date")
         age = (parsedate_to_datetime(now) - found["LastModified"]).total_seconds() if now else 0
-        return Sighting(text, age, found["ETag"])
+        return LockState(text, age, found["ETag"])
 
-    def replace(self, seen: Sighting | None, text: str) -> None:
+    def replace(self, seen: LockState | None, text: str) -> None:
         condition = {"IfMatch": seen.tag} if seen else {"IfNoneMatch": "*"}
         with self._doing("write"):
             try:

@@ -22,6 +22,8 @@ FORMAT_VERSION = 3
 DATA_PATHS = "data.json"  # in an export: where each data set lies, by its hash
 PARALLEL_READS = 16  # S3 answers slowly, but many at once
 
+Files = dict[str, bytes]  # by their key in a store
+
 log = logging.getLogger(__name__)
 
 

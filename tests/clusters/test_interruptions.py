@@ -1,6 +1,5 @@
 """Ctrl-C, SIGTERM and SIGKILL, on the real command line."""
 
-import re
 import signal
 from pathlib import Path
 
@@ -16,7 +15,8 @@ VARYING = ["seconds", "finished_at"]
 def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate, request, saved):
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         before = len(stored_ids())
-        with start_grid(*STUDY, "--cpus", 1, on_tune=number != signal.SIGTERM) as driver:
+        executor = "local" if number == signal.SIGTERM else "tune"
+        with start_grid(*STUDY, "--cpus", 1, "--executor", executor) as driver:
             driver.wait_until(lambda before=before: len(stored_ids()) > before)
             driver.process.send_signal(number)
             status, printed = driver.finish()
@@ -34,7 +34,7 @@ def test_a_study_interrupted_in_every_way_ends_like_an_undisturbed_one(replicate
         assert driver.finish()[0] == 0
     assert len(stored_ids()) == len(set(stored_ids())) == 240
 
-    request.getfixturevalue("no_ray")
+    request.getfixturevalue("computed")
     assert replicate("run", *STUDY, "--store", "undisturbed")[0] == 0
     for name in ("runs", "items"):
         resumed, undisturbed = (
@@ -79,14 +79,3 @@ def test_a_hanging_run_is_named_and_goes_last_after_a_hangup_or_a_closed_output(
         assert (driver.process.returncode, driver.left_behind()) == (130, [])
     assert starts.read_text().split() == ["well0", "hang0", "well1", "well2", "hang1"]
     assert len(pd.read_parquet("results/mine/runs.parquet")) == 3
-
-
-def test_when_ray_does_not_start_the_study_goes_on_without_it(replicate, saved, monkeypatch):
-    monkeypatch.setattr("replicate.engine.job.SECONDS_BEFORE_TUNE", 2)
-    monkeypatch.setattr("replicate.engine.job.SECONDS_WORTH_TUNE", 0)
-    monkeypatch.setattr("replicate.engine.client.SECONDS_TO_START", 0)
-    Path("toy.toml").write_text('model = "toy"\nseeds = 40\n[fixed]\nsleep = 0.25')
-    status, printed = replicate("run", "toy.toml", "--cpus", 2)
-    kept = re.search(r"Ray did not start.* Its logs are kept in (.*)\.", printed)[1]
-    assert (status, Path(kept, "engine.log").exists()) == (0, True)
-    assert len(stored_ids()) == len(set(stored_ids())) == 40

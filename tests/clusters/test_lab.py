@@ -63,7 +63,7 @@ def write_cluster_file(folder):
 
 
 def test_a_study_lands_on_all_machines_that_can_join_and_names_the_others(
-    replicate, tmp_path, no_ray, saved
+    replicate, tmp_path, computed, saved
 ):
     for program in ("sshd", "ssh", "rsync"):
         needs.program(program, "your system's packages")

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import replicate as api
-from replicate.engine.hardware import Hardware
+from replicate.executors.hardware import Hardware
 from tests import lab
 from tests.devices import needs_card
 
@@ -35,7 +35,7 @@ grid.selection = ["random", "curiosity"]"""
 def has_card(request, monkeypatch):
     if request.param == "logical":
         monkeypatch.setattr(
-            "replicate.engine.job.local_hardware", lambda _: Hardware(2, 1, card_ids=["0"])
+            "replicate.executors.choice.local_hardware", lambda _: Hardware(2, 1, card_ids=["0"])
         )
     return request.param == "cuda"
 
@@ -60,6 +60,6 @@ def test_quarters_of_a_gpu_give_the_results_of_cores(
         assert not on_gpu.device.str.startswith("cpu").any()
         assert study or set(on_gpu.trained_on) == {"cuda"}
 
-    request.getfixturevalue("no_ray")
+    request.getfixturevalue("computed")
     on_cores = lab.run(seeds=seeds, gpus_per_trial=0, store="cores").runs
     pd.testing.assert_series_equal(on_gpu[metric], on_cores[metric], atol=tolerance)

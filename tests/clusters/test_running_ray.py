@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from replicate.engine.cleanup import clean_up
-from replicate.engine.environment import engine_environment
+from replicate.executors.cleanup import clean_up
+from replicate.executors.environment import engine_environment
 from tests.lab import write
 from tests.processes import start_grid
 
@@ -80,7 +80,7 @@ def test_stacks_on_a_gpu_fraction_store_what_cores_do(replicate, address, reques
     status, printed = replicate(*command, "--address", address, "--gpus-per-trial", 1)
     assert status == 0, printed
     assert "1 pack of up to" in printed
-    request.getfixturevalue("no_ray")
+    request.getfixturevalue("computed")
     replicate(*command, "--store", "cores", "--gpus-per-trial", 0)
 
     stacked, alone = (

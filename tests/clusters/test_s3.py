@@ -24,7 +24,7 @@ from trainables.nmf.data.corpus_file import write_corpus
 
 
 def test_data_store_status_report_rerun_and_analysis_all_take_urls(
-    replicate, s3, no_ray, saved, monkeypatch
+    replicate, s3, computed, saved, monkeypatch
 ):
     write_corpus(Path("speech.parquet"), make_corpus(train=20, sizes=(9, 7, 5)))
     s3.client.upload_file("speech.parquet", BUCKET, "data/é speech.parquet")
@@ -61,17 +61,17 @@ def test_data_store_status_report_rerun_and_analysis_all_take_urls(
     ],
 )
 def test_bad_access_gets_one_line_before_any_compute(
-    replicate, study, s3, no_ray, monkeypatch, variables, cause
+    replicate, study, s3, computed, monkeypatch, variables, cause
 ):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     status, printed = replicate("run", "own.toml", "--store", "s3://lab/refused")
-    assert (status, no_ray, s3.keys("refused")) == (2, [], [])
+    assert (status, computed, s3.keys("refused")) == (2, [], [])
     assert cause in printed.splitlines()[-1]
     assert "secret" not in printed
 
 
-def test_a_missing_bucket_and_a_dead_server_are_named(replicate, study, s3, no_ray, monkeypatch):
+def test_a_missing_bucket_and_a_dead_server_are_named(replicate, study, s3, computed, monkeypatch):
     (port,) = free_ports(1)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
     assert (
@@ -82,12 +82,12 @@ def test_a_missing_bucket_and_a_dead_server_are_named(replicate, study, s3, no_r
     client.cache_clear()
     status, printed = replicate("run", "own.toml", "--store", "s3://nowhere/results")
     server.stop()
-    assert (status, no_ray) == (2, [])
+    assert (status, computed) == (2, [])
     assert "the bucket nowhere does not exist" in printed
 
 
 def test_damaged_and_foreign_files_are_named_and_a_newer_store_is_left_alone(
-    replicate, study, s3, no_ray
+    replicate, study, s3, computed
 ):
     command = ["run", "own.toml", "--store", "s3://lab/damage"]
     replicate(*command)
@@ -95,7 +95,7 @@ def test_damaged_and_foreign_files_are_named_and_a_newer_store_is_left_alone(
     s3.client.put_object(Bucket=BUCKET, Key=cut, Body=s3.read(cut)[:-50])
     s3.client.put_object(Bucket=BUCKET, Key="damage/_store/runs/notes.txt", Body=b"mine")
     status, printed = replicate(*command)
-    assert (status, len(no_ray)) == (0, N_RUNS + 1)
+    assert (status, len(computed)) == (0, N_RUNS + 1)
     assert printed.count(cut) == printed.count("notes.txt") == 1
 
     s3.client.put_object(
@@ -110,7 +110,7 @@ def kept_here():
     return list(Path(os.environ["XDG_STATE_HOME"]).rglob("*.parquet"))
 
 
-def test_a_long_outage_loses_nothing(replicate, study, s3, no_ray):
+def test_a_long_outage_loses_nothing(replicate, study, s3, computed):
     command = ["run", "own.toml", "--store", "s3://lab/long", "--wait-for-store", 1]
 
     def stop_the_server():
@@ -153,7 +153,7 @@ def test_a_study_works_through_a_restart_and_a_hang_and_keeps_all_when_stopped(
     assert "are kept in" in printed
 
     study.open_below(99)
-    computed = request.getfixturevalue("no_ray")
+    computed = request.getfixturevalue("computed")
     assert replicate("run", "own.toml", "--store", store)[0] == 0
     study.assert_whole(store)
     assert len(computed) == 4
@@ -162,14 +162,14 @@ def test_a_study_works_through_a_restart_and_a_hang_and_keeps_all_when_stopped(
 def test_a_killed_driver_leaves_no_credential_and_no_lock_in_the_way(replicate, study, s3, request):
     store = "s3://lab/killed"
     study.open_below(3)
-    with start_grid("own.toml", "--store", store, on_tune=True) as driver:
+    with start_grid("own.toml", "--store", store, "--executor", "tune") as driver:
         driver.wait_until(lambda: len(study.stored(store)) == 6)
         rays = [path.read_bytes() for path in driver.temporary.rglob("*") if path.is_file()]
         driver.process.kill()
         _, printed = driver.finish()
         wait_until(lambda: not driver.left_behind())
     study.open_below(99)
-    computed = request.getfixturevalue("no_ray")
+    computed = request.getfixturevalue("computed")
     status, again = replicate("run", "own.toml", "--store", store)
 
     assert (status, len(computed)) == (0, 10)
@@ -194,7 +194,7 @@ def test_two_drivers_on_one_store_compute_each_run_once(study, s3, store, name):
     assert len(study.started()) == N_RUNS
 
 
-def test_the_lock_of_a_lost_machine_expires(replicate, study, s3, no_ray, monkeypatch):
+def test_the_lock_of_a_lost_machine_expires(replicate, study, s3, computed, monkeypatch):
     monkeypatch.setattr("replicate.storage.lease.EXPIRY_SECONDS", 5)
     s3.client.put_object(Bucket=BUCKET, Key="lost/own/.lock", Body=b"elsewhere 1 x")
     status, printed = replicate("run", "own.toml", "--store", "s3://lab/lost")
@@ -203,7 +203,7 @@ def test_the_lock_of_a_lost_machine_expires(replicate, study, s3, no_ray, monkey
     assert "lost/own/.lock" not in s3.keys("lost/")
 
 
-def test_a_full_disk_loses_nothing(replicate, study, no_ray):
+def test_a_full_disk_loses_nothing(replicate, study, computed):
     needs.namespaces()
     Path("disk").mkdir()
     script = "mount -t tmpfs -o size=2m none disk && echo && exec sleep 600"
@@ -230,12 +230,12 @@ def test_a_full_disk_loses_nothing(replicate, study, no_ray):
             (disk / "filler").unlink()
             assert replicate(*command)[0] == 0
             study.assert_whole(disk / "results")
-            assert len(no_ray) == N_RUNS
+            assert len(computed) == N_RUNS
         finally:
             mount.kill()
 
 
-def test_logs_files_and_code_are_kept_on_s3(replicate, s3, no_ray, saved):
+def test_logs_files_and_code_are_kept_on_s3(replicate, s3, computed, saved):
     write(
         "def train(seed):\n    print('hello')\n    open('é.pt', 'w').close()\n    return {'x': 1}"
     )
@@ -247,7 +247,7 @@ def test_logs_files_and_code_are_kept_on_s3(replicate, s3, no_ray, saved):
 
 
 def test_a_download_that_is_cut_short_is_an_error_and_is_not_cached(
-    replicate, s3, no_ray, saved, monkeypatch
+    replicate, s3, computed, saved, monkeypatch
 ):
     sent = iter([500, 1000, 1000])
 
@@ -264,7 +264,7 @@ def test_a_download_that_is_cut_short_is_an_error_and_is_not_cached(
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
         status, printed = replicate("run", "lab/mine.toml")
-        assert (status, no_ray, "cut short" in printed) == (1, [], True)
+        assert (status, computed, "cut short" in printed) == (1, [], True)
         assert run().runs["size"].item() == 1000
         (cached,) = Path(os.environ["XDG_CACHE_HOME"]).rglob("d.bin")
         cached.write_bytes(b"half")  # as an earlier release could leave it
@@ -272,7 +272,7 @@ def test_a_download_that_is_cut_short_is_an_error_and_is_not_cached(
         server.shutdown()
 
 
-def test_export_and_prune_work_on_s3(replicate, s3, no_ray, saved):
+def test_export_and_prune_work_on_s3(replicate, s3, computed, saved):
     write("def train(seed):\n    open('.best', 'w').write('12345')\n    return {'x': 1}")
     store = ["--store", "s3://lab/tidy"]
     run(seeds=2, store=store[1])

@@ -90,7 +90,7 @@ def backblaze(request):
 
 @pytest.mark.parametrize("quirk", [ceph, backblaze])
 def test_without_working_conditions_a_lock_is_taken_over_renewed_and_released(
-    replicate, study, s3, no_ray, server_that, monkeypatch, quirk
+    replicate, study, s3, computed, server_that, monkeypatch, quirk
 ):
     store, key = f"s3://lab/{quirk.__name__}", f"{quirk.__name__}/own/.lock"
     monkeypatch.setattr("replicate.storage.lease.EXPIRY_SECONDS", 3)
@@ -130,7 +130,7 @@ def test_a_lock_expires_on_a_server_whose_clock_stands_still(s3, server_that, mo
 
 
 def test_a_labs_own_certificate_is_named_and_its_server_gets_no_checksum_trailer(
-    replicate, study, no_ray, server_that, monkeypatch
+    replicate, study, computed, server_that, monkeypatch
 ):
     pem = Path("lab.pem").absolute()
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab"
@@ -176,7 +176,7 @@ def test_an_error_names_its_cause(replicate, study, server_that, status, code, c
 
 
 @pytest.mark.parametrize("answer", [(400, "RequestTimeout"), (409, "OperationAborted")])
-def test_an_error_that_passes_is_waited_out(replicate, study, no_ray, server_that, answer):
+def test_an_error_that_passes_is_waited_out(replicate, study, computed, server_that, answer):
     answers = iter([answer] * 3)
 
     def fail_at_first(request):

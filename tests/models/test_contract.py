@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -68,7 +69,7 @@ def test_model_runs_and_data_survive_the_way_to_a_worker(plan, results):
         pickle.dumps((plan.sources[0].model, plan.runs[:1], plan.sources[0].data_set))
     )
     assert list(model.train(runs, data, Context())) == results[:1]
-    assert model.load_data(plan.sources[0].data_file)[1].hash == plan.data.hash
+    assert model.load_data(plan.data.path and Path(plan.data.path))[1].hash == plan.data.hash
 
 
 def test_a_studys_folder_names_the_same_runs(plan):

@@ -68,7 +68,7 @@ def test_a_users_edit_gives_another_version_and_a_comment_does_not(tmp_path, mon
 
 
 def test_runs_of_an_edited_model_are_never_taken_for_the_released_ones(
-    replicate, no_ray, saved, monkeypatch
+    replicate, computed, saved, monkeypatch
 ):
     Path("small.toml").write_text('model = "nmf"\ncurves = []\n[fixed]\nstimuli = 5\nrank = 2')
     replicate("run", "small.toml")
@@ -78,7 +78,7 @@ def test_runs_of_an_edited_model_are_never_taken_for_the_released_ones(
         replicate("run", "small.toml", "--accept-changes", "--seeds", 2)
     assert "the code of the model nmf has changed" in printed
     replicate("run", "small.toml", "--seeds", 2)
-    assert [run.seed for run in no_ray] == [0, 1, 1]
+    assert [run.seed for run in computed] == [0, 1, 1]
 
 
 def test_a_new_parameter_with_a_default_leaves_ids_as_they_are(monkeypatch):

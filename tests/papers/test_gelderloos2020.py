@@ -40,7 +40,7 @@ def test_rates_are_compared_on_the_seeds_that_all_have_finished():
     assert ranking[["lr", "score", "runs"]].values.tolist() == [[0.01, 0.5, 1], [0.1, 0.4, 1]]
 
 
-def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray, saved):
+def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, computed, saved):
     status, printed = replicate(
         "run", "lr_search", "--seeds", 2, "--set", "lr=1e38,0.01,1e-7", *QUICK
     )
@@ -79,10 +79,10 @@ def test_a_search_ranks_rates_and_tabulates_and_draws_the_best(replicate, no_ray
     assert "diverged" in [line.get_label() for line in saved["learning_rates"].axes[0].lines]
 
 
-def test_a_search_that_lacks_a_rate_names_no_winner(replicate, no_ray, saved):
+def test_a_search_that_lacks_a_rate_names_no_winner(replicate, computed, saved):
     replicate("run", "lr_search", "--seeds", 1, "--set", "selection=random", *QUICK)
     for path in Path("results/_store/runs").iterdir():
-        if no_ray[-1].id in set(pd.read_parquet(path).run_id):
+        if computed[-1].id in set(pd.read_parquet(path).run_id):
             path.unlink()
     (FOLDER / "runs.parquet").unlink()
     status, printed = replicate("report")
@@ -92,12 +92,12 @@ def test_a_search_that_lacks_a_rate_names_no_winner(replicate, no_ray, saved):
     assert not (FOLDER / "figures" / "table1.md").exists()
 
 
-def test_weights_are_computed_once_when_first_asked_for(replicate, no_ray, saved):
+def test_weights_are_computed_once_when_first_asked_for(replicate, computed, saved):
     study = ["run", "curiosity_seeds", "--seeds", 1, "--set", "selection=novelty", *QUICK]
     for options in ([], ["--keep-models"], ["--keep-models"], []):
         assert replicate(*study, *options)[0] == 0
-    assert [run.wants_weights for run in no_ray] == [False, True]
-    with safe_open(f"results/_store/weights/{no_ray[0].id}.safetensors", "numpy") as weights:
+    assert [run.wants_weights for run in computed] == [False, True]
+    with safe_open(f"results/_store/weights/{computed[0].id}.safetensors", "numpy") as weights:
         assert weights.get_tensor("production/embedding.weight").shape == (60, 8)
         described = json.loads(weights.metadata()["metrics"])
     runs = pd.read_parquet("results/curiosity_seeds/runs.parquet")
@@ -151,7 +151,7 @@ def test_the_overlap_claims_on_the_authors_own_counts(replicate, saved, real_dat
 
 
 def test_claims_that_need_the_papers_training_are_not_testable_on_fewer_scenes(
-    replicate, no_ray, saved, real_data
+    replicate, computed, saved, real_data
 ):
     study = ["curiosity_seeds", "--seeds", 1, "--set", "selection=random,plasticity", *QUICK]
     replicate("run", *study)

@@ -16,7 +16,7 @@ FOLDER = Path("results/theta_lambda")
 
 
 @pytest.fixture
-def run_small(replicate, no_ray):
+def run_small(replicate, computed):
     write_corpus(Path("small$1$.parquet"), make_corpus(train=20, sizes=(9, 7, 5)))
     small = ["--data", "small$1$.parquet", "--set", "rank=6"]
     return lambda *options: replicate("run", "theta_lambda", *small, *options)

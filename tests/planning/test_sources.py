@@ -7,7 +7,7 @@ import pytest
 import replicate as api
 from tests.lab import run, write
 
-pytestmark = pytest.mark.usefixtures("replicate", "no_ray", "saved")
+pytestmark = pytest.mark.usefixtures("replicate", "computed", "saved")
 
 FILES = {
     "net.py": "def train(seed, data, lr, depth=2):\n"
@@ -47,7 +47,7 @@ def study(text):
     Path("lab/mine.toml").write_text(text)
 
 
-def test_variants_with_their_own_models_are_compared_on_each_data_set(replicate, no_ray):
+def test_variants_with_their_own_models_are_compared_on_each_data_set(replicate, computed):
     study(STUDY)
     results = run()
     assert results.runs.variant.value_counts().to_dict() == {"net": 12, "rule": 6, "guess": 3}
@@ -72,23 +72,23 @@ def test_one_models_metric_leaves_anothers_parameter_alone():
         assert (set(table.lr.dropna()), set(table.reported_lr.dropna())) == ({1, 2}, {7})
 
 
-def test_an_edit_recomputes_or_is_accepted_for_its_own_model_alone(replicate, no_ray):
+def test_an_edit_recomputes_or_is_accepted_for_its_own_model_alone(replicate, computed):
     study(STUDY.replace("seeds = 3", "seeds = 1"))
     run()
-    no_ray.clear()
+    computed.clear()
     Path("lab/guess.py").write_text(FILES["guess.py"] + "\nX = 1")
     assert "guess.py has changed" in replicate("run", "lab/mine.toml", "--dry-run")[1]
     run(accept_changes=True)
-    assert no_ray == []
+    assert computed == []
     Path("lab/rule.sh").write_text(FILES["rule.sh"] + "\n\n")
     run()
-    assert len(no_ray) == 2
+    assert len(computed) == 2
     Path("lab/b.txt").write_text("3")
     run()
-    assert len(no_ray) == 5
+    assert len(computed) == 5
 
 
-def test_a_search_and_looks_over_a_model_axis_with_a_shipped_model(no_ray):
+def test_a_search_and_looks_over_a_model_axis_with_a_shipped_model(computed):
     claim = 'claim = "c"\nkind = "about"\nmetric = "score"\nwhere.model = "guess.py:train"\n'
     search = (
         'metric = "score"\ngoal = "maximize"\ncandidates = 2\nseeds = 1\nspace.lr.choice = [1, 2]'
@@ -117,11 +117,11 @@ def test_a_search_and_looks_over_a_model_axis_with_a_shipped_model(no_ray):
         (('"b.txt"]', '"c.txt"]'), "c.txt is missing"),
     ],
 )
-def test_a_fault_in_any_part_is_refused_before_any_compute(no_ray, change, cause):
+def test_a_fault_in_any_part_is_refused_before_any_compute(computed, change, cause):
     study(STUDY.replace(*change))
     with pytest.raises(api.InputError, match=cause):
         run()
-    assert no_ray == []
+    assert computed == []
 
 
 HOOKS = """
@@ -151,7 +151,7 @@ def rule(outputs, targets):
     ],
 )
 def test_the_papers_own_rule_as_a_hook_gives_the_shipped_result(
-    replicate, no_ray, saved, model, hook, metric, figure
+    replicate, computed, saved, model, hook, metric, figure
 ):
     study(f"{model}\ngrid.{hook}")
     Path("lab/mine.py").write_text(HOOKS)
@@ -162,3 +162,34 @@ def test_the_papers_own_rule_as_a_hook_gives_the_shipped_result(
     assert replicate("rerun", runs.run_id[1])[0] == replicate("report")[0] == 0
     Path("lab/mine.py").write_text(f"{HOOKS}X = 1")
     assert "1 stored, 1 to do" in replicate("run", "lab/mine.toml", "--dry-run")[1]
+
+
+@pytest.mark.parametrize("name", ["nmf+noise.py", "curiosity+.py"])
+def test_a_files_name_does_not_decide_the_kind_of_its_model(replicate, name):
+    write("def train(seed): return {'accuracy': -1}", name=name)
+    (row,) = run().runs.itertuples()
+    assert row.accuracy == -1
+    assert replicate("report")[0] == replicate("rerun", row.run_id)[0] == 0
+    assert api.load("results/mine").runs.accuracy.item() == -1
+
+
+def test_a_dotted_name_that_a_function_might_read_in_two_ways_is_refused():
+    write("def train(seed, **others): ...", 'grid."optim.lr" = [0.1, 0.2]')
+    with pytest.raises(api.InputError, match=r"names no such argument.*optim_lr"):
+        run()
+
+
+def test_models_and_data_sets_take_turns_on_one_import(computed):
+    model = """
+        import os, time
+        def train(seed, data):
+            time.sleep(0.01)
+            return {"value": int(data.read_text()), "template": os.getppid()}
+        other = train
+        """
+    write(model, name="m.py", **FILES)
+    grid = 'grid = { model = ["m.py:train", "m.py:other"], data = ["a.txt", "b.txt"] }'
+    Path("lab/mine.toml").write_text(f"seeds = 5\n{grid}")
+    runs = run().runs
+    assert (runs.value.tolist(), runs.template.nunique()) == ([1, 2] * 10, 1)
+    assert [one.seed for one in computed[:4]] == [0] * 4

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from replicate.engine.hardware import available_cores
+from replicate.executors.hardware import available_cores
 from replicate.options import RunOptions
 from replicate.planning.plan import Plan, canonical_study, expand_conditions
-from replicate.planning.registry import find_model
-from replicate.planning.source import Source, first_id_scheme, list_choices
+from replicate.planning.registry import shipped_spec
+from replicate.planning.source import IdScheme, Source
 from replicate.planning.study import Study, find_study, override, read_study
 from replicate.planning.values import ParameterRules
 from tests.samples import FORMAT_1
@@ -23,9 +23,9 @@ DATA = DataInfo("abc", "synthetic speech", None)
 
 
 def plan_of(study, data=DATA):
-    model = find_model(study.model)
-    study = canonical_study(study, ParameterRules(model))
-    sources = [Source(list_choices(study)[0], model, data, None, first_id_scheme(model))]
+    spec = shipped_spec(study.model)
+    study = canonical_study(study, ParameterRules(spec.model))
+    sources = [Source(study.all_source_keys()[0], spec, data, IdScheme.first_of(spec))]
     return Plan(study, sources, expand_conditions(study, sources), "")
 
 
@@ -146,7 +146,7 @@ def test_cores_respect_slurm(monkeypatch):
 def test_cores_respect_affinity():
     script = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
-        "from replicate.engine.hardware import available_cores; print(available_cores())"
+        "from replicate.executors.hardware import available_cores; print(available_cores())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 

@@ -40,7 +40,7 @@ b = { variant = "slow" }
 
 
 @pytest.fixture
-def found(replicate, no_ray, saved):
+def found(replicate, computed, saved):
     write(MODEL, STUDY)
     return run()
 
@@ -74,7 +74,7 @@ def test_tables_keep_the_studys_order_and_say_what_they_leave_out(found):
     assert "Only runs.parquet has m6, m7" in text
 
 
-def test_the_terminal_has_a_line_per_claim_and_shared_caveats_once(replicate, no_ray, saved):
+def test_the_terminal_has_a_line_per_claim_and_shared_caveats_once(replicate, computed, saved):
     small = ["stimuli=9", "rank=9", "lambda=0,0.4", "theta=0,0.5"]
     options = ["--seeds", 3, *(f"--set={assignment}" for assignment in small)]
     verdicts = (

@@ -29,7 +29,7 @@ b = {{ x = 0 }}
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
-def test_the_page_stands_alone_fits_a_phone_and_keeps_text_as_text(replicate, no_ray, tmp_path):
+def test_the_page_stands_alone_fits_a_phone_and_keeps_text_as_text(replicate, computed, tmp_path):
     chromium = needs.program("chromium", "your system's packages")
     Path("toy.toml").write_text(STUDY)
     assert replicate("run", "toy.toml", "--name", "a <b> & c")[0] == 1

@@ -36,7 +36,7 @@ def limit():
 
 
 def test_it_loses_after_a_second_failure_and_only_an_explicit_retry_changes_that(
-    replicate, no_ray, limit
+    replicate, computed, limit
 ):
     lab.write(MODEL, STUDY)
     limit(200)
@@ -46,13 +46,13 @@ def test_it_loses_after_a_second_failure_and_only_an_explicit_retry_changes_that
     assert (status, len(found.candidates), "--retry-failed" in printed) == (0, 12, True)
     assert sorted(lost) == sorted(found.candidates.query("batch > 200").batch) != []
     assert 180 < found.runs.batch.item() <= 200
-    tries = Counter(run.parameters["batch"] for run in no_ray if run.seed)
+    tries = Counter(run.parameters["batch"] for run in computed if run.seed)
     assert {batch for batch, count in tries.items() if count == 2} == set(lost)
 
-    no_ray.clear()
+    computed.clear()
     limit(256)
     pd.testing.assert_frame_equal(lab.run().candidates, found.candidates)
-    assert (replicate("status")[0], no_ray) == (0, [])
+    assert (replicate("status")[0], computed) == (0, [])
     pd.testing.assert_frame_equal(
         lab.run(retry_failed=True).candidates, lab.run(store="new").candidates
     )
@@ -73,20 +73,20 @@ def test_a_run_that_fails_only_beside_others_does_not_lose():
 
 @pytest.mark.parametrize("repeats", [1, 5])
 def test_a_script_that_always_fails_stops_the_study_and_no_candidate_loses_by_it(
-    replicate, no_ray, limit, repeats
+    replicate, computed, limit, repeats
 ):
     lab.write(MODEL, f"seeds = 5\n{STUDY.replace('12', '8')}repeats = {repeats}")
     limit(0)
     for _ in range(2):
-        no_ray.clear()
+        computed.clear()
         status, printed = replicate("run", "lab/mine.toml")
-        assert (status, "Stopping" in printed, len(no_ray) <= 12) == (1, True, True)
+        assert (status, "Stopping" in printed, len(computed) <= 12) == (1, True, True)
     limit(256)
     pd.testing.assert_frame_equal(lab.run().candidates, lab.run(store="new").candidates)
 
 
 def test_a_fault_in_the_middle_of_a_search_stops_it_and_costs_no_candidate(
-    replicate, no_ray, limit
+    replicate, computed, limit
 ):
     lab.write(MODEL, f"seeds = 2\n{STUDY.replace('12', '4')}repeats = 2")
     limit(256)
@@ -99,7 +99,7 @@ def test_a_fault_in_the_middle_of_a_search_stops_it_and_costs_no_candidate(
     assert set(lab.run().candidates.candidate_state) == {"complete"}
 
 
-def test_a_verdict_counts_each_sides_lost_candidates(no_ray, limit):
+def test_a_verdict_counts_each_sides_lost_candidates(computed, limit):
     claim = '[[claims]]\nclaim="c"\nkind="beats"\nmetric="loss"\na.variant="a"\nb.variant="b"'
     sides = 'seeds = 2\nvariants = { a.side = "a", b.side = "b" }'
     lab.write(MODEL, f"{sides}{STUDY.replace('12', '4')}variants.a = {{}}\n{claim}")

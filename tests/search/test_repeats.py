@@ -45,7 +45,7 @@ def with_keys(keys, study=STUDY):
 
 
 @pytest.fixture
-def folder(replicate, no_ray, saved):
+def folder(replicate, computed, saved):
     lab.write(MODEL, STUDY)
 
 
@@ -100,12 +100,12 @@ def test_fewer_seeds_lower_the_default_and_one_search_says_what_it_is_about(fold
     assert (verdict.unit, verdict.n, "not about the methods" in verdict.scope) == ("seed", 10, True)
 
 
-def test_raising_repeats_reuses_the_searches_and_is_a_further_look(folder, no_ray):
+def test_raising_repeats_reuses_the_searches_and_is_a_further_look(folder, computed):
     lab.run()
-    no_ray.clear()
+    computed.clear()
     lab.write(MODEL, with_keys("repeats = 6"))
     (verdict,) = lab.run().verdicts.itertuples()
-    assert sum(run.seed >= 1_000_000 for run in no_ray) == 8
+    assert sum(run.seed >= 1_000_000 for run in computed) == 8
     assert (verdict.look, verdict.confidence) == (2, pytest.approx(1 - 2 * 0.006 / 6, abs=1e-4))
 
 
@@ -198,13 +198,13 @@ def test_raising_repeats_one_at_a_time_keeps_the_promise_even_if_looks_share_not
 
 
 def test_repeats_take_the_same_course_after_any_interruption(
-    folder, replicate, no_ray, monkeypatch
+    folder, replicate, computed, monkeypatch
 ):
     lab.write(MODEL, with_keys("repeats = 2").replace("candidates = 4", "candidates = 8"))
     whole = lab.run(store="whole")
 
     def interrupt_now_and_then(progress, events):
-        if len(no_ray) % 11 == 0:
+        if len(computed) % 11 == 0:
             raise KeyboardInterrupt
 
     monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt_now_and_then)

@@ -112,7 +112,7 @@ MODEL = "def train(seed, side, lr, depth):\n    return {'score': lr}"
 
 
 @pytest.mark.parametrize("sampler", ["gp", "tpe", "random"])
-def test_a_start_is_tried_first_wherever_it_fits(replicate, no_ray, saved, sampler):
+def test_a_start_is_tried_first_wherever_it_fits(replicate, computed, saved, sampler):
     start = "[{ lr = 0.012345, depth = 2 }, { lr = 1 }, { depth = 7, variant = 'a' }]"
     lab.write(MODEL, f"{STUDY}sampler = '{sampler}'\nstart = {start}")
     a, b = (rows for _, rows in lab.run().candidates.groupby("variant"))

@@ -41,7 +41,9 @@ def hill(replicate, saved):
     Path("hill.toml").write_text(STUDY)
 
 
-def test_the_winner_is_the_best_undiverged_candidate_and_is_replicated_on_new_seeds(no_ray, saved):
+def test_the_winner_is_the_best_undiverged_candidate_and_is_replicated_on_new_seeds(
+    computed, saved
+):
     found = api.run("hill.toml")
     candidates, tried = found.candidates, found.search_runs
     (winner,) = candidates[candidates.is_winner].itertuples()
@@ -54,45 +56,45 @@ def test_the_winner_is_the_best_undiverged_candidate_and_is_replicated_on_new_se
     assert 0.002 < winner.rate < 0.05
     assert found.runs[["rate", "seed"]].values.tolist() == [[winner.rate, n] for n in range(3)]
     assert not set(found.runs.seed) & set(tried.seed)
-    assert len(no_ray) == len({run.id for run in no_ray}) == 22 * 2 + 3
+    assert len(computed) == len({run.id for run in computed}) == 22 * 2 + 3
     assert "search" in saved
 
 
 def test_an_interrupted_search_ends_like_a_whole_one_and_a_finished_one_needs_no_sampler(
-    replicate, no_ray, monkeypatch
+    replicate, computed, monkeypatch
 ):
     Path("hill.toml").write_text(STUDY + STOPPING)
     whole = api.run("hill.toml", store="whole")
-    n_runs = len(no_ray)
+    n_runs = len(computed)
 
     def interrupt_now_and_then(progress, events):
-        if len(no_ray) % 13 == 0:
+        if len(computed) % 13 == 0:
             raise KeyboardInterrupt
 
-    no_ray.clear()
+    computed.clear()
     monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt_now_and_then)
     assert replicate("run", "hill.toml")[0] == 130
     assert "the search will plan more" in replicate("report")[1]
     while (status := replicate("run", "hill.toml")[0]) == 130:
         pass
 
-    assert (status, len(no_ray)) == (0, n_runs)
+    assert (status, len(computed)) == (0, n_runs)
     pd.testing.assert_frame_equal(api.load("results/hill").candidates, whole.candidates)
     monkeypatch.setattr("replicate.search.sampler.propose", None)
     assert replicate("report")[0] == 0
 
 
-def test_more_candidates_continue_the_same_search(no_ray):
+def test_more_candidates_continue_the_same_search(computed):
     Path("short.toml").write_text(
         STUDY.replace("22", "6").replace("[search]", "[search]\nreplicate = false")
     )
     short = api.run("short.toml")
-    assert (len(short.runs), len(no_ray), short.is_complete) == (0, 12, True)
+    assert (len(short.runs), len(computed), short.is_complete) == (0, 12, True)
     assert api.run("hill.toml").candidates.rate[:6].tolist() == short.candidates.rate.tolist()
-    assert len(no_ray) == 22 * 2 + 3
+    assert len(computed) == 22 * 2 + 3
 
 
-def test_a_stopped_candidate_has_only_its_short_run_which_no_study_takes_for_a_whole_one(no_ray):
+def test_a_stopped_candidate_has_only_its_short_run_which_no_study_takes_for_a_whole_one(computed):
     Path("hill.toml").write_text(STUDY + STOPPING)
     found = api.run("hill.toml")
     stopped = found.candidates.query("candidate_state == 'stopped'")
@@ -103,7 +105,7 @@ def test_a_stopped_candidate_has_only_its_short_run_which_no_study_takes_for_a_w
     assert set(found.runs.epochs) == {10}
 
 
-def test_each_condition_can_have_its_own_winner(no_ray):
+def test_each_condition_can_have_its_own_winner(computed):
     text = STUDY.replace("[search]", "[grid]\nside = [-2, 1]\n[search]\nper_condition = true")
     Path("hill.toml").write_text(text)
     found = api.run("hill.toml")
@@ -113,7 +115,7 @@ def test_each_condition_can_have_its_own_winner(no_ray):
     assert len(found.candidates) == 44
 
 
-def test_a_search_whose_candidates_all_diverge_has_no_winner(replicate, no_ray):
+def test_a_search_whose_candidates_all_diverge_has_no_winner(replicate, computed):
     Path("hill.toml").write_text(STUDY.replace("1e-5", "0.5").replace("22", "4"))
     status, printed = replicate("run", "hill.toml")
     assert status == 1
@@ -122,7 +124,7 @@ def test_a_search_whose_candidates_all_diverge_has_no_winner(replicate, no_ray):
 
 
 def test_the_shipped_search_replicates_each_repeats_rate_and_judges_the_papers_claims(
-    no_ray, saved
+    computed, saved
 ):
     text = (Path(api.__file__).parents[1] / "search_spaces/curiosity_optuna.toml").read_text()
     for whole, small in (("= 40", "= 2"), ("= 10 }", "= 1 }"), ("= 8", "= 2")):
@@ -169,25 +171,25 @@ def test_a_search_repeats_itself_on_two_real_workers(request):
         STUDY.replace("22", "10\nbatch = 8").replace("[search]", "[search]\nreplicate = false")
     )
     on_ray = api.run("hill.toml", cpus=2)
-    request.getfixturevalue("no_ray")
+    request.getfixturevalue("computed")
     pd.testing.assert_frame_equal(on_ray.candidates, api.run("hill.toml", store="one").candidates)
 
 
-def test_a_candidate_that_times_out_loses_and_is_not_tried_again(replicate, no_ray):
+def test_a_candidate_that_times_out_loses_and_is_not_tried_again(replicate, computed):
     Path("hill.py").write_text(
         "import time\ndef train(seed, depth):\n    time.sleep(99 * (depth == 2))\n"
         "    return {'score': depth}"
     )
     text = STUDY.partition("rate =")[0].replace("22", "4").replace("seeds = 2", "seeds = 1")
     Path("hill.toml").write_text(f"timeout = 0.5\n{text}depth = {{ choice = [1, 2] }}")
-    found, computed = api.run("hill.toml"), len(no_ray)
+    found, count = api.run("hill.toml"), len(computed)
     assert (found.is_complete, set(found.runs.depth)) == (True, {1})
     assert set(found.candidates.query("depth == 2").candidate_state) == {"timed out"}
     assert replicate("run", "hill.toml")[0] == replicate("status")[0] == 0
-    assert len(no_ray) == computed
+    assert len(computed) == count
 
 
-def test_a_search_whose_input_has_changed_takes_the_course_of_a_new_one(no_ray, monkeypatch):
+def test_a_search_whose_input_has_changed_takes_the_course_of_a_new_one(computed, monkeypatch):
     Path("hill.py").write_text("import os\n" + MODEL.replace("+ side", "+ int(os.environ['SIDE'])"))
     Path("hill.toml").write_text(STUDY.replace("22", "14").replace("seeds = 2", "seeds = 1"))
     for side in ("1", "-2"):
@@ -196,7 +198,7 @@ def test_a_search_whose_input_has_changed_takes_the_course_of_a_new_one(no_ray, 
     pd.testing.assert_frame_equal(again.candidates, api.run("hill.toml", store="new").candidates)
 
 
-def test_a_damaged_file_of_proposals_is_named_and_made_again(replicate, no_ray):
+def test_a_damaged_file_of_proposals_is_named_and_made_again(replicate, computed):
     Path("hill.toml").write_text(STUDY.replace("22", "4"))
     before = api.run("hill.toml").candidates
     (file,) = Path("results/_store/searches").glob("*/*.json")

@@ -47,7 +47,7 @@ b = { variant = "adam" }
 
 
 @pytest.fixture(autouse=True)
-def folder(replicate, no_ray, saved):
+def folder(replicate, computed, saved):
     lab.write(MODEL, STUDY)
 
 
@@ -77,12 +77,12 @@ def test_each_variant_has_its_own_space_budget_and_winner(replicate, saved):
         assert list(line.get_ydata()) == np.maximum.accumulate(rivals.candidate_score).tolist()
 
 
-def test_a_change_to_one_variants_space_leaves_the_others_search(no_ray):
+def test_a_change_to_one_variants_space_leaves_the_others_search(computed):
     lab.run()
-    no_ray.clear()
+    computed.clear()
     lab.write(MODEL, STUDY.replace("[0.01, 1]", "[0.01, 3]"))
     lab.run()
-    assert {run.parameters["kind"] for run in no_ray} == {"sgd"}
+    assert {run.parameters["kind"] for run in computed} == {"sgd"}
 
 
 def test_variants_may_be_a_function_a_command_and_one_that_is_not_tuned(replicate):
@@ -101,7 +101,7 @@ def test_variants_may_be_a_function_a_command_and_one_that_is_not_tuned(replicat
     assert found.runs.variant.value_counts().tolist() == [4, 4, 4]
 
 
-def test_a_small_space_is_covered_once_and_the_search_then_ends(no_ray):
+def test_a_small_space_is_covered_once_and_the_search_then_ends(computed):
     space = "a = { integer = [1, 4] }\nb = { choice = ['w', 'x', 'y', 'z'] }"
     lab.write(
         "def train(seed, a, b):\n    return {'score': (a, b) == (3, 'y') or a / 10}",
@@ -113,7 +113,7 @@ def test_a_small_space_is_covered_once_and_the_search_then_ends(no_ray):
     assert points == list(product(range(1, 5), "wxyz"))
     assert (found.is_complete, found.runs[["a", "b"]].values.tolist()) == (True, [[3, "y"]])
     assert lab.run().is_complete
-    assert len(no_ray) == 17
+    assert len(computed) == 17
 
 
 @settings(max_examples=30)

@@ -46,17 +46,17 @@ def median_rule(curves, search):
 
 
 @pytest.fixture
-def folder(replicate, no_ray, saved):
+def folder(replicate, computed, saved):
     lab.write(MODEL, STUDY)
 
 
-def test_a_poor_run_ends_early_keeps_its_curve_and_no_run_starts_twice(folder, no_ray, replicate):
+def test_a_poor_run_ends_early_keeps_its_curve_and_no_run_starts_twice(folder, computed, replicate):
     found = lab.run()
     stopped = found.search_runs.query("status == 'stopped'")
     steps = found.search_curves.groupby("run_id").size()
 
     assert len(stopped) == found.candidates.stopped_at.count() >= 3
-    assert len(no_ray) == len({run.id for run in no_ray})
+    assert len(computed) == len({run.id for run in computed})
     for run in found.search_runs.itertuples():
         trained = len(Path(run.run_folder, "epochs.txt").read_text())
         assert trained == steps[run.run_id]
@@ -67,47 +67,49 @@ def test_a_poor_run_ends_early_keeps_its_curve_and_no_run_starts_twice(folder, n
     pd.testing.assert_frame_equal(api.load("results/mine").search_runs, found.search_runs)
 
 
-def test_a_stopped_run_is_never_a_finished_one_and_a_finished_one_serves_as_stopped(folder, no_ray):
+def test_a_stopped_run_is_never_a_finished_one_and_a_finished_one_serves_as_stopped(
+    folder, computed
+):
     first = lab.run()
     stopped = set(first.search_runs.query("status == 'stopped'").run_id)
     rates = first.candidates.lr.tolist()
-    no_ray.clear()
+    computed.clear()
     whole = STUDY.partition("[search.early")[0].replace(
         "log_uniform = [1e-5, 1]", f"choice={rates}"
     )
     lab.write(MODEL, whole)
     assert set(lab.run(name="whole").search_runs.status) == {"ok"}
-    assert stopped <= {run.id for run in no_ray}
+    assert stopped <= {run.id for run in computed}
 
-    no_ray.clear()
+    computed.clear()
     lab.write(MODEL, STUDY)
     pd.testing.assert_frame_equal(lab.run().candidates, first.candidates)
-    assert no_ray == []
+    assert computed == []
 
 
 @pytest.mark.parametrize("first_seeds", [1, 3])
 def test_interruptions_leave_the_course_as_it_was(
-    folder, replicate, no_ray, monkeypatch, first_seeds
+    folder, replicate, computed, monkeypatch, first_seeds
 ):
     lab.write(MODEL, STUDY.replace("16\nseeds = 2", "12\nseeds = 3") + f"seeds = {first_seeds}")
-    whole, n_runs = lab.run(store="whole"), len(no_ray)
+    whole, n_runs = lab.run(store="whole"), len(computed)
 
     def interrupt_now_and_then(progress, events):
-        if len(no_ray) % 7 == 0:
+        if len(computed) % 7 == 0:
             raise KeyboardInterrupt
 
-    no_ray.clear()
+    computed.clear()
     monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt_now_and_then)
     while (status := replicate("run", "lab/mine.toml")[0]) == 130:
         pass
-    assert (status, len(no_ray)) == (0, n_runs)
+    assert (status, len(computed)) == (0, n_runs)
     pd.testing.assert_frame_equal(api.load("results/mine").candidates, whole.candidates)
 
 
 def test_two_real_workers_take_the_course_of_one(replicate, saved, request):
     lab.write(MODEL, STUDY)
     on_two = lab.run(cpus=2, store="two")
-    request.getfixturevalue("no_ray")
+    request.getfixturevalue("computed")
     pd.testing.assert_frame_equal(on_two.candidates, lab.run().candidates)
 
 

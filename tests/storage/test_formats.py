@@ -18,7 +18,7 @@ from trainables.curiosity.model import CuriosityModel
     [("nmf", "rank = 3", "speech", [8, 12]), ("curiosity", "epochs = 2", "scenes", [0, 1, 2])],
 )
 def test_format_1_opens_and_its_runs_are_reused(
-    replicate, no_ray, saved, monkeypatch, model, fixed, data, steps
+    replicate, computed, saved, monkeypatch, model, fixed, data, steps
 ):
     shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
     Path("old.toml").write_text(f'model = "{model}"\n[fixed]\n{fixed}')
@@ -27,13 +27,13 @@ def test_format_1_opens_and_its_runs_are_reused(
 
     status, _ = replicate("run", "old.toml", "--data", f"{data}.parquet", "--store", "store")
 
-    assert (status, no_ray) == (0, [])
+    assert (status, computed) == (0, [])
     assert pd.read_parquet("store/old/runs.parquet").host.tolist() == ["laptop"]
     assert pd.read_parquet("store/old/curves.parquet").step.tolist() == steps
 
 
 @pytest.fixture
-def lab(replicate, no_ray, saved, monkeypatch):
+def lab(replicate, computed, saved, monkeypatch):
     """Three studies of format 1: a grid and a search of an own model, and a search of the agent."""
     shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
     monkeypatch.chdir("lab")
@@ -56,25 +56,25 @@ def test_a_folder_of_format_1_opens_whole_with_its_store_and_without(lab, replic
         assert len(after.verdicts) == len(before.verdicts)
 
 
-def test_a_shipped_models_search_of_format_1_keeps_its_proposals_and_runs(lab, no_ray):
+def test_a_shipped_models_search_of_format_1_keeps_its_proposals_and_runs(lab, computed):
     before = api.load("results/agent").candidates
     pd.testing.assert_frame_equal(
         api.run("agent.toml", accept_changes=True).candidates[before.columns], before
     )
-    assert no_ray == []
+    assert computed == []
 
 
-def test_an_own_models_runs_of_format_1_count_as_changed(lab, replicate, no_ray):
+def test_an_own_models_runs_of_format_1_count_as_changed(lab, replicate, computed):
     """Those at 1.0 got an integer then, and so are other runs now."""
     printed = replicate("run", "grid.toml", "--dry-run")[1]
     assert "no record of what they read" in printed
     assert "6 to do" in printed
     assert api.run("grid.toml", accept_changes=True).runs.host[::2].tolist() == ["laptop"] * 3
-    assert [run.parameters["rate"] for run in no_ray] == [1.0] * 3
+    assert [run.parameters["rate"] for run in computed] == [1.0] * 3
 
 
 @pytest.fixture
-def later_lab(replicate, no_ray, saved, monkeypatch):
+def later_lab(replicate, computed, saved, monkeypatch):
     """Format 2: a grid with a second look and an accepted change, a search, and a judged table."""
     shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
     monkeypatch.chdir("lab")
@@ -100,26 +100,26 @@ def test_the_logs_files_and_code_of_format_2_open(later_lab, replicate):
 
 
 def test_a_search_of_format_2_with_variants_and_stopped_runs_opens_and_keeps_its_course(
-    later_lab, replicate, no_ray, monkeypatch
+    later_lab, replicate, computed, monkeypatch
 ):
     monkeypatch.chdir("../stopping")
     monkeypatch.setattr("replicate.search.sampler.propose", None)
     before = api.load("results/stopping")
     assert replicate("report")[0] == 0
     after = api.run("stopping.toml", accept_changes=True)
-    assert (no_ray, (after.search_runs.status == "stopped").sum()) == ([], 7)
+    assert (computed, (after.search_runs.status == "stopped").sum()) == ([], 7)
     for table in ("runs", "candidates", "search_runs", "search_curves"):
         old = getattr(before, table)
         pd.testing.assert_frame_equal(getattr(after, table)[old.columns], old)
 
 
-def test_a_stored_search_keeps_its_methods_until_its_file_says_otherwise(later_lab, no_ray):
+def test_a_stored_search_keeps_its_methods_until_its_file_says_otherwise(later_lab, computed):
     study, before = Path("search.toml"), api.load("results/search").candidates
     claim = '[[claims]]\nclaim="c"\nkind="about"\nmetric="score"\nvalue=0\nmargin=99\n'
     study.write_text(study.read_text() + claim)
     kept = api.run("search.toml", accept_changes=True)
     search = kept.header.study.search
-    assert (no_ray, search.sampler, search.repeats) == ([], "tpe", 1)
+    assert (computed, search.sampler, search.repeats) == ([], "tpe", 1)
     pd.testing.assert_frame_equal(kept.candidates[before.columns], before)
 
     study.write_text(study.read_text().replace("[search]", "[search]\nrepeats = 2"))
@@ -128,13 +128,13 @@ def test_a_stored_search_keeps_its_methods_until_its_file_says_otherwise(later_l
     assert first.rate.tolist() != second.rate.tolist()
 
 
-def test_format_3_keeps_its_repeats_losses_items_and_looks(replicate, no_ray, saved, monkeypatch):
+def test_format_3_keeps_its_repeats_losses_items_and_looks(replicate, computed, saved, monkeypatch):
     shutil.copytree(FORMAT_3, ".", dirs_exist_ok=True)
     monkeypatch.chdir("lab")
     monkeypatch.setattr("replicate.search.sampler.propose", None)
     before = api.load("results/bowl")
     after = api.run("bowl.toml", seeds=6, accept_changes=True)
-    assert (no_ray, after.verdicts.look.item()) == ([], 2)
+    assert (computed, after.verdicts.look.item()) == ([], 2)
     for table in ("runs", "items", "candidates", "search_runs", "verdicts"):
         old = getattr(before, table)
         pd.testing.assert_frame_equal(getattr(after, table)[old.columns], old)

@@ -9,7 +9,7 @@ import pytest
 import replicate as api
 from tests.lab import run, write
 
-pytestmark = pytest.mark.usefixtures("no_ray", "saved")
+pytestmark = pytest.mark.usefixtures("computed", "saved")
 
 MODEL = """
 import numpy
@@ -27,7 +27,7 @@ def lab(replicate):
     write(MODEL, 'data = "set"\ngrid.x = [1, 2]', **{"set/n": "10"})
 
 
-def test_a_colleague_reports_repeats_and_widens_an_exported_study(replicate, no_ray, monkeypatch):
+def test_a_colleague_reports_repeats_and_widens_an_exported_study(replicate, computed, monkeypatch):
     run(set={"x": 77}, name="private")
     before = run().runs
     assert replicate("export", "mine", "lab/../for them")[0] == 0
@@ -42,12 +42,12 @@ def test_a_colleague_reports_repeats_and_widens_an_exported_study(replicate, no_
     assert after.drop(columns="run_folder").equals(before.drop(columns="run_folder"))
     assert Path(after.run_folder[1], ".out/best.txt").exists()
     assert "at 2" in replicate("logs", after.run_id[1])[1]
-    no_ray.clear()
+    computed.clear()
     assert api.run("mine.toml", set={"x": [1, 2, 77]}).runs.score.tolist() == [11, 12, 87]
-    assert len(no_ray) == 1
+    assert len(computed) == 1
 
 
-def test_prune_deletes_only_when_told_and_only_what_no_study_uses(replicate, no_ray):
+def test_prune_deletes_only_when_told_and_only_what_no_study_uses(replicate, computed):
     first = run().runs
     run(set={"x": 1})
     for key in (f"checkpoints/{first.run_id[1]}.safetensors", "weights/abc.safetensors"):
@@ -63,7 +63,7 @@ def test_prune_deletes_only_when_told_and_only_what_no_study_uses(replicate, no_
 
     assert run(set={"x": 2}, name="other", dry_run=True).runs.run_folder.isna().all()
     assert Path(run().runs.run_folder[1], ".out/best.txt").exists()
-    assert len(no_ray) == 3
+    assert len(computed) == 3
     Path("lab/my model.py").write_text(f"{MODEL}X = 1")
     run()
     assert "2 files, 2.0 kB" in replicate("prune")[1]

@@ -8,10 +8,10 @@ import pytest
 
 import replicate as api
 from replicate.reporting import pipeline
-from replicate.storage.outbox import Outbox, find_unsent
 from replicate.storage.store import Store
+from replicate.storage.writer import Writer, find_unsent, unsent_folder
 
-pytestmark = pytest.mark.usefixtures("no_ray")
+pytestmark = pytest.mark.usefixtures("computed")
 
 
 @pytest.fixture(autouse=True)
@@ -62,16 +62,16 @@ def test_a_report_that_began_before_a_study_ended_leaves_its_results(replicate, 
     assert "6 runs of toy" in Path("results/toy/report.html").read_text(encoding="utf-8")
 
 
-def test_unsent_results_follow_a_store_that_was_moved(replicate, no_ray, monkeypatch):
+def test_unsent_results_follow_a_store_that_was_moved(replicate, computed, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Outbox, "_try", lambda *_: False)
-        patch.setattr(Outbox, "settle", lambda *_: False)
+        patch.setattr(Writer, "_try", lambda *_: False)
+        patch.setattr(Writer, "settle", lambda *_: False)
         replicate("run", "toy.toml")
     assert not list(Path("results/_store").glob("runs/*"))
     Path("results").rename("moved")
 
     assert replicate("run", "toy.toml", "--store", "moved")[0] == 0
-    assert len(no_ray) == len(pd.read_parquet("moved/_store/runs")) == 6
+    assert len(computed) == len(pd.read_parquet("moved/_store/runs")) == 6
     assert not find_unsent(Store("moved"))
 
 
@@ -90,3 +90,21 @@ def test_a_folder_that_cannot_be_read_is_named(replicate, monkeypatch, folder, s
     monkeypatch.setattr(Path, "iterdir", refuse)
     found, printed = replicate("status")
     assert (found, folder in printed) == (status, True)
+
+
+def test_an_unreadable_file_among_the_unsent_is_named(replicate, monkeypatch):
+    store = Store("results")
+    store.create()
+    (file := unsent_folder(store) / "runs/a.parquet").parent.mkdir(parents=True)
+    file.touch()
+    Path("toy.toml").write_text('model = "toy"')
+    read_bytes = Path.read_bytes
+
+    def refuse(path):
+        if path == file:
+            raise PermissionError(13, "Permission denied")
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", refuse)
+    status, printed = replicate("run", "toy.toml")
+    assert (status, f"cannot read {file}" in printed, file.exists()) == (1, True, True)

@@ -13,7 +13,7 @@ from replicate.reporting.folder import StudyFolder
 from replicate.storage.store import Store
 from trainables.files import write_whole
 
-pytestmark = pytest.mark.usefixtures("no_ray")
+pytestmark = pytest.mark.usefixtures("computed")
 
 
 @pytest.fixture(autouse=True)
@@ -42,11 +42,11 @@ def test_the_tables_have_a_typed_column_for_each_parameter_and_metric(replicate)
     assert table("curves").query("step == 2").score.tolist() == runs.score.tolist()
 
 
-def test_only_new_runs_are_computed(replicate, no_ray):
+def test_only_new_runs_are_computed(replicate, computed):
     def computed_by(*options):
-        no_ray.clear()
+        computed.clear()
         assert replicate("run", "toy.toml", *options)[0] == 0
-        return [(run.seed, run.parameters.x) for run in no_ray]
+        return [(run.seed, run.parameters.x) for run in computed]
 
     assert len(computed_by()) == 4
     assert computed_by() == computed_by("--name", "other") == []
@@ -63,7 +63,7 @@ def test_replacing_a_studys_folder_is_announced(replicate):
     )
 
 
-def test_a_second_command_waits_and_computes_nothing_twice(replicate, no_ray, monkeypatch):
+def test_a_second_command_waits_and_computes_nothing_twice(replicate, computed, monkeypatch):
     flock = fcntl.flock
 
     def finish_the_first_while_waiting(file, operation):
@@ -79,20 +79,20 @@ def test_a_second_command_waits_and_computes_nothing_twice(replicate, no_ray, mo
         status, printed = replicate("run", "toy.toml")
     assert status == 0
     assert "4 stored, 0 to do" in printed
-    assert len(no_ray) == 4
+    assert len(computed) == 4
 
 
-def test_a_run_stored_without_its_curve_is_computed_for_it_once(replicate, no_ray):
+def test_a_run_stored_without_its_curve_is_computed_for_it_once(replicate, computed):
     Path("plain.toml").write_text('model = "toy"\ncurves = []')
     Path("curved.toml").write_text('model = "toy"')
     for study in ("plain.toml", "curved.toml", "plain.toml", "curved.toml"):
         assert replicate("run", study)[0] == 0
-    assert [run.wants_curve for run in no_ray] == [False, True]
+    assert [run.wants_curve for run in computed] == [False, True]
     assert (len(table("curves", "plain")), len(table("curves", "curved"))) == (0, 2)
     assert len(table("runs", "curved")) == 1
 
 
-def test_a_failed_run_is_shown_kept_and_retried(replicate, no_ray, tmp_path):
+def test_a_failed_run_is_shown_kept_and_retried(replicate, computed, tmp_path):
     command = ["run", "toy.toml", "--set", "trouble=raise,none", "--set", f"flag={tmp_path}/fixed"]
     status, printed = replicate(*command)
     failed = table().query("status == 'failed'")
@@ -107,38 +107,38 @@ def test_a_failed_run_is_shown_kept_and_retried(replicate, no_ray, tmp_path):
     assert "4 of 8 runs stored, 4 failed" in printed
 
     Path("fixed").touch()
-    no_ray.clear()
+    computed.clear()
     assert replicate(*command)[0] == 0
-    assert {run.id for run in no_ray} == set(failed.run_id)
+    assert {run.id for run in computed} == set(failed.run_id)
     assert table().status.tolist() == ["ok"] * 8
     assert replicate("status", "toy")[0] == 0
 
 
-def test_a_study_stops_when_its_first_runs_all_fail_and_next_tries_others(replicate, no_ray):
+def test_a_study_stops_when_its_first_runs_all_fail_and_next_tries_others(replicate, computed):
     for _ in range(2):
         status, printed = replicate("run", "toy.toml", "--seeds", 50, "--set", "trouble=raise")
         assert status == 1
         assert "the first 8 runs all failed" in printed
-    assert len(no_ray) == len({run.id for run in no_ray}) == 16
+    assert len(computed) == len({run.id for run in computed}) == 16
 
 
-def test_a_diverged_run_is_a_result(replicate, no_ray):
+def test_a_diverged_run_is_a_result(replicate, computed):
     for _ in range(2):
         status, printed = replicate("run", "toy.toml", "--set", "trouble=diverge,none")
     assert status == 0
     assert "(4 diverged)" in printed
-    assert len(no_ray) == 8
+    assert len(computed) == 8
     assert table().score.isna().tolist() == [True, False] * 4
 
 
-def test_a_damaged_file_is_named_and_its_run_computed_again(replicate, no_ray):
+def test_a_damaged_file_is_named_and_its_run_computed_again(replicate, computed):
     replicate("run", "toy.toml")
     damaged = stored_files()[0]
     damaged.write_bytes(damaged.read_bytes()[:-20])
     status, printed = replicate("run", "toy.toml")
     assert status == 0
     assert damaged.name in printed
-    assert (len(no_ray), len(table())) == (5, 4)
+    assert (len(computed), len(table())) == (5, 4)
 
 
 def test_a_run_stored_twice_has_one_row(replicate):
@@ -232,7 +232,7 @@ def test_a_slurm_jobs_tmpdir_may_hold_a_store_if_the_job_was_submitted_from_with
 
 
 def test_another_machine_holds_a_study_though_the_disk_passes_on_no_locks(
-    replicate, no_ray, saved, monkeypatch
+    replicate, computed, saved, monkeypatch
 ):
     Path("toy.toml").write_text('model = "toy"')
     replicate("run", "toy.toml")

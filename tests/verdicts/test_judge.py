@@ -160,7 +160,7 @@ def test_a_column_that_goes_with_the_method_is_named_or_kept_apart():
     assert set(api.judge(table, "c.toml").verdicts.verdict) == {"not testable"}
 
 
-def test_its_folder_is_its_own_and_status_and_report_understand_it(replicate, no_ray):
+def test_its_folder_is_its_own_and_status_and_report_understand_it(replicate, computed):
     LONG.to_csv("t.csv")
     Path("toy.toml").write_text('model = "toy"')
     assert replicate("run", "toy.toml")[0] == replicate("judge", "t.csv", "claims.toml")[0] == 0

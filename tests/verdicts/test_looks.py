@@ -22,11 +22,11 @@ STUDY = "seeds = 4\nmax_seeds = 14\n[grid]\ngain = [0.0, 0.01, 20.0, 5.0]\n"
 
 
 @pytest.fixture(autouse=True)
-def study(replicate, saved, no_ray):
+def study(replicate, saved, computed):
     write(MODEL, STUDY + CLAIM.format(20.0) + CLAIM.format(0.01))
 
 
-def test_a_settled_claim_keeps_its_look_and_only_an_open_one_gets_seeds(replicate, no_ray):
+def test_a_settled_claim_keeps_its_look_and_only_an_open_one_gets_seeds(replicate, computed):
     found = run()
     scores = found.runs.pivot(index="seed", columns="gain", values="score")
     settled, still_open = found.verdicts.itertuples()
@@ -42,14 +42,14 @@ def test_a_settled_claim_keeps_its_look_and_only_an_open_one_gets_seeds(replicat
     interval = stats.ttest_rel(scores[20][:4], scores[0][:4]).confidence_interval(level)
     assert (settled.low, settled.high, settled.confidence) == pytest.approx((*interval, level))
     assert replicate("run", "lab/mine.toml")[0] == replicate("report")[0] == 0
-    assert len(no_ray) == 36
+    assert len(computed) == 36
 
 
-def test_the_course_is_the_same_after_any_interruption(replicate, no_ray, monkeypatch):
+def test_the_course_is_the_same_after_any_interruption(replicate, computed, monkeypatch):
     whole = run(store="whole")
 
     def interrupt_now_and_then(progress, events):
-        if len(no_ray) % 6 == 0:
+        if len(computed) % 6 == 0:
             raise KeyboardInterrupt
 
     monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt_now_and_then)
@@ -57,7 +57,7 @@ def test_the_course_is_the_same_after_any_interruption(replicate, no_ray, monkey
     while replicate("run", "lab/mine.toml")[0] == 130:
         notes.append(replicate("report")[1])
     pd.testing.assert_frame_equal(api.load("results/mine").verdicts, whole.verdicts)
-    assert len(no_ray) == 2 * 36
+    assert len(computed) == 2 * 36
     assert len(notes) > 3
     assert not any("supported" in printed or "inconclusive" in printed for printed in notes[:-1])
 
@@ -122,11 +122,11 @@ def test_a_pilot_is_marked_and_free_and_adds_no_seeds(replicate):
     assert looks(run(seeds=3))[0][0] == 2  # over a quarter
 
 
-def test_an_unfinished_study_has_estimates_and_no_verdicts(replicate, no_ray, monkeypatch):
+def test_an_unfinished_study_has_estimates_and_no_verdicts(replicate, computed, monkeypatch):
     write(MODEL, BY_HAND)
 
     def interrupt(progress, events):
-        if len(no_ray) == 18:
+        if len(computed) == 18:
             raise KeyboardInterrupt
 
     monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt)

@@ -144,7 +144,7 @@ CLAIM = '[[claims]]\nclaim="c"\nkind="beats"\nmetric="acc"\na.method="ours"\nb.m
 METHODS = 'seeds = 5\ngrid.method = ["ours", "base"]\n'
 
 
-def test_a_verdict_names_what_it_averaged_and_what_was_set(replicate, no_ray, saved):
+def test_a_verdict_names_what_it_averaged_and_what_was_set(replicate, computed, saved):
     write(MODEL, f"{METHODS}grid.data_set = {list('abcdef')}\n{CLAIM}mean_over = ['data_set']")
     printed = replicate("run", "lab/mine.toml", "--set", "epochs=1", "--set", "method=base,ours")[1]
     replicate("report")
@@ -178,7 +178,7 @@ if __name__ == "__main__":
 
 
 def test_a_function_or_a_command_gives_its_items_and_they_stop_further_seeds(
-    replicate, no_ray, saved
+    replicate, computed, saved
 ):
     write(WITH_ITEMS, f"max_seeds = 20\n{METHODS}{CLAIM}{CLAIM}over_items = false", name="m.py")
     found = run()
@@ -210,7 +210,7 @@ def test_bad_items_are_named(columns, cause):
         api.log_items(**columns)
 
 
-def test_the_learners_accuracy_is_backed_by_its_items(replicate, no_ray, saved):
+def test_the_learners_accuracy_is_backed_by_its_items(replicate, computed, saved):
     claims = (
         '[[claims]]\nclaim="c"\nkind="beats"\nmetric="{0}"\na={{}}\nb.metric="{0}_after_clean"\n'
     )

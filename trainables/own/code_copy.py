@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from trainables.own.code import Code
-from trainables.own.locations import COPY_PREFIX, OURS, is_copy, is_users, is_within
+from trainables.own.locations import COPY_PREFIX, is_copy, is_users, is_within
 
 LEFT_BEHIND = (
     "A run's folder has only the modules that import statements name, and the files that the study "
@@ -47,6 +47,7 @@ class CodeCopy:
     def enter(self) -> ModuleType:
         """Make this process one that runs the model as a script would, and import the model."""
         os.chdir(self.folder)
+        os.environ["PWD"] = str(self.folder)
         sys.argv = [str(self.folder / f"{self.code.module}.py")]
         self._put_on_path()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -107,13 +108,9 @@ class _UsersLoader(SourceFileLoader):
         )
 
 
-def is_users_class(model: Any) -> bool:
-    return type(model).__module__.partition(".")[0] not in OURS and ":" in model.name
-
-
-def load_class(code: Code, within: Path | None = None) -> Any:
-    """Import a user's `Model` class into the driver or the engine, which plan and load with it."""
-    folder = Path(tempfile.mkdtemp(dir=within))
+def load_class(code: Code) -> Any:
+    """Import a user's `Model` class into the driver, which plans and loads the data with it."""
+    folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     copy = CodeCopy(code, folder)
     copy.write()

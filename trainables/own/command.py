@@ -12,7 +12,7 @@ from typing import Any
 
 from trainables.contract import RESERVED, Run
 from trainables.own.curve import Curve
-from trainables.own.program import CommandError, output_lines
+from trainables.own.program import CommandError, output_lines, python_target
 from trainables.own.signature import Argument, Signature
 from trainables.own.step_log import ITEMS_PREFIX
 from trainables.values import Scalar, Value, flattened
@@ -30,7 +30,7 @@ class Command:
     def __init__(
         self, words: Sequence[str], patterns: Mapping[str, str], executables: Sequence[str]
     ) -> None:
-        self._words = words
+        self._words, self.python_target = words, python_target(words)
         self._patterns = {name: _widened(pattern) for name, pattern in patterns.items()}
         for name in executables:  # a copy has only a file's content
             Path(name).chmod(0o755)

@@ -26,17 +26,12 @@ Values = dict[str, Any]
 class FunctionModel(Model[Values, Path | None]):
     """The model contract around a user's function, whose data is the path of a file or folder."""
 
-    def __init__(
-        self,
-        name: str,
-        version: int,
-        signature: Signature,
-        named_by_study: Collection[str],
-        entry: str = "",
-    ) -> None:
+    # In format 1, 1.0 was an integer for a parameter of no stated type.
+    rounds_whole_floats = False
+
+    def __init__(self, signature: Signature, named_by_study: Collection[str], entry: str) -> None:
         """`entry` is MODULE:FUNCTION, which only training needs."""
-        self.name, self.version, self.metrics = name, version, signature.metrics
-        self._signature, self._entry = signature, entry
+        self._signature, self._entry, self.metrics = signature, entry, signature.metrics
         self._python_names = {public_name(argument): argument for argument in signature.arguments}
         arguments = {public_name(key): item for key, item in signature.arguments.items()}
         self._listed = {key: _parameter(item) for key, item in arguments.items()}
@@ -64,6 +59,11 @@ class FunctionModel(Model[Values, Path | None]):
 
     def make_parameters(self, values: Mapping[str, Value]) -> Values:
         given = {**self._defaults, **values}
+        if self.rounds_whole_floats:
+            for name, value in values.items():
+                is_whole = isinstance(value, float) and value % 1 == 0 and abs(value) < 1e15
+                if is_whole and self._listed[name].kind is None:
+                    given[name] = int(given[name])
         return {key: frozen(given[key]) for key in (*self._listed, *given) if key in given}
 
     def load_data(self, path: Path | None) -> tuple[Path | None, DataInfo]:

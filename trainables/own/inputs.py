@@ -5,13 +5,13 @@ import json
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import packages_distributions
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from trainables.own import fingerprints as kinds
 from trainables.own import tracing
@@ -34,6 +34,8 @@ TOOLS_FOLDERS = {
 FOLDER_CHECKS_SHARE_OF_TIME = 0.05
 READING = (kinds.FILE, kinds.MODULE, kinds.NAMED, kinds.SEEN)  # each covers those after it
 WRITING = (tracing.WRITE, tracing.OVERWRITE, tracing.NEW_FOLDER)
+
+T = TypeVar("T")
 
 
 class Note(NamedTuple):
@@ -79,10 +81,25 @@ def take_notes(journal: Path) -> list[Note]:
     return [Note(*json.loads(line)) for line in lines]
 
 
+def watch_call(
+    load: Callable[[Path | None], T], file: Path | None, code: Code, scratch: Path
+) -> tuple[T, Inputs]:
+    """Call a user's `load_data`, and list what it reads beside the data set itself."""
+    tracer = tracing.Tracer(str(scratch / "journal"))
+    tracer.start()
+    try:
+        loaded = load(file)
+    finally:
+        tracer.stop()
+    notes = take_notes(scratch / "journal")
+    notes = [note for note in notes if not (file and is_within(note.name, str(file)))]
+    return loaded, InputWatch(code, str(scratch), str(scratch)).interpret(notes)[0]
+
+
 class InputWatch:
     """Works out each run's inputs and outside writes, on one worker."""
 
-    def __init__(self, code: Code, scratch: str, store: str, data_inputs: Inputs | None) -> None:
+    def __init__(self, code: Code, scratch: str, store: str) -> None:
         self._scratch = scratch
         # A folder that holds one of these changes all the time, and so never counts as a whole.
         self._busy = [scratch, store, code.folder, str(Path.home())]
@@ -96,7 +113,6 @@ class InputWatch:
         self._written_on_import: dict[str, Write] = {}
         self._named: dict[str, _NamedPath] = {}
         self._on_import = Inputs({"library:python": fingerprint(kinds.LIBRARY, "python")})
-        self._on_import |= data_inputs or Inputs()
         self._last: tuple[Any, Inputs] = (None, self._on_import)
 
     def add_import(self, notes: Sequence[Note], texts: Iterable[str] = ()) -> None:

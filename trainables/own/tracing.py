@@ -18,7 +18,6 @@ from trainables.own.locations import OUR_ROOT, is_copy, is_users, is_within, lib
 
 # The kinds of note, beside those that are kinds of input in `fingerprints`.
 WRITE, OVERWRITE, NEW_FOLDER, PACKAGE, OUR_FILE = "write", "overwrite", "mkdir", "package", "ours"
-IMPORT = "import"  # of a library, as a whole
 NOT_COPIED = "not copied"  # looked for in the run's folder, and present only in the user's
 JOURNAL_VARIABLE = "WORDLEARN_JOURNAL"
 # For a Python that the run starts. It may be another one, which lacks this project.
@@ -42,10 +41,11 @@ _stat, _expanduser = os.stat, os.path.expanduser
 class Tracer:
     """Watches this process. Nothing within the journal's folder, which is the run's, is noted."""
 
-    def __init__(self, journal: str, model_package: str = "", read_only: str = "") -> None:
+    def __init__(self, journal: str, model_package: str = "") -> None:
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self._scratch = journal.rpartition("/")[0]
-        self._model_package, self._read_only = model_package, read_only
+        self._model_package = model_package
+        self.read_only = ""  # the folder of the run's data
         self._noted: Counter[tuple[str, str]] = Counter()
         self._copying: tuple[int, int] | None = None
         self._is_on = False
@@ -93,11 +93,12 @@ class Tracer:
                 path = os.path.realpath(path)  # the run may have made a link to elsewhere
         except (TypeError, ValueError, OSError):
             return  # a descriptor, or no path at all
-        if kind in (WRITE, OVERWRITE) and self._read_only and is_within(path, self._read_only):
+        if kind in (WRITE, OVERWRITE) and self.read_only and is_within(path, self.read_only):
             raise PermissionError(f"{given} is read-only, as other runs read it too")
         if kind in ("file", "seen", "listing") and is_copy(path) and not _state_of(path, "seen"):
             self.note(NOT_COPIED, path)
-        if is_within(path, self._scratch) or not is_users(path):
+        is_data = self.read_only and is_within(path, self.read_only)
+        if is_data or is_within(path, self._scratch) or not is_users(path):
             return
         if kind == OVERWRITE or not self._noted[kind, path]:
             self.note(kind, path, _state_of(path, kind))

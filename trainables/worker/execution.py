@@ -11,7 +11,7 @@ from typing import Any
 from trainables.contract import Arrays, Context, Model, Result, Run, as_columns
 from trainables.stopping import Referee, Stopped
 from trainables.worker import gpu
-from trainables.worker.events import Advance, Checkpoint, Event, Notice, Outcome, Started, Step
+from trainables.worker.messages import Advance, Checkpoint, Event, Notice, Outcome, Started, Step
 
 SECONDS_KEY = "service/seconds"
 OUT_OF_MEMORY = (
@@ -35,6 +35,8 @@ class Execution(Context):
     )
 
     def outcomes(self, runs: Sequence[Run[Any]]) -> Iterator[Outcome]:
+        """Train runs whose parameters are plain values, by their public names."""
+        runs = [replace(run, parameters=self.model.make_parameters(run.parameters)) for run in runs]
         self._earlier_seconds: dict[str, float] = {}
         self._referees: dict[str, Referee] = {}  # none in a stack, which trains to its end
         if self.stack_device == "cpu":
@@ -121,15 +123,10 @@ class Execution(Context):
                     "diverged", curve=result.curve, error=f"the final {name} is {value}"
                 )
                 break
+        if run.wants_weights and result.status == "ok" and not result.weights:
+            cause = f"{self.model.name} sets has_weights, and its result has no weights to keep."
+            result = Result("failed", error=cause)
         return Outcome(run.id, result, self._seconds(run), *describe_machine(self.stack_device))
-
-
-def train_here(execution: Execution, runs: Sequence[Run[Any]], versions: str) -> Iterator[Outcome]:
-    """Train a shipped model's runs, whose parameters are plain values, in this process."""
-    made = [
-        replace(run, parameters=execution.model.make_parameters(run.parameters)) for run in runs
-    ]
-    return (replace(outcome, versions=versions) for outcome in execution.outcomes(made))
 
 
 def describe_machine(stack_device: str | None) -> tuple[str, str]:

@@ -5,9 +5,14 @@ import shutil
 import signal
 import tempfile
 import time
+import uuid
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +21,131 @@ from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
 from trainables.own.fingerprints import LIBRARY
 from trainables.own.inputs import Inputs, InputWatch, Note, Write, take_notes
 from trainables.own.locations import is_copy
-from trainables.own.tracing import IMPORT, NOT_COPIED
-from trainables.worker.causes import explain_death
+from trainables.own.tracing import JOURNAL_VARIABLE, NOT_COPIED, SITECUSTOMIZE
+from trainables.processes import THREAD_POOLS, Janitor, start_child
 from trainables.worker.compatibility import describe_versions
-from trainables.worker.events import Checkpoint, Event, Notice, Outcome, Refusal, Started, Step
 from trainables.worker.execution import describe_machine
+from trainables.worker.failures import explain_death
 from trainables.worker.kept_files import keep_files
+from trainables.worker.messages import (
+    Checkpoint,
+    Event,
+    Exited,
+    Failure,
+    Forked,
+    Notice,
+    Outcome,
+    Ready,
+    Started,
+    Step,
+    Task,
+    Train,
+)
 from trainables.worker.run_folder import RunFolder
-from trainables.worker.run_log import RunLog
-from trainables.worker.shared_data import Packed, place_data
-from trainables.worker.task import Exited, Forked, Preload, Ready, Task, Train
-from trainables.worker.template_client import Janitor, TemplateClient
 
 SECONDS_TO_REPORT_A_HANG = 1
-LOG_BYTES_IN_GLIMPSE = 2**13
+KEPT_AT_EACH_END = 128 * 2**10
+LOG_BYTES_IN_PROGRESS = 2**13
+# `multiprocessing` adds 32 bytes to TMPDIR for a socket, whose path ends at 103 bytes on macOS.
+MAX_TMPDIR_BYTES = 70
 
 
 class CannotImportError(Exception):
-    """The template could not load the model."""
+    """The template process could not load the model."""
+
+
+class RunLog:
+    """What a run prints. Of a long log it keeps the start and the end."""
+
+    def __init__(self, start: bytes = b"") -> None:
+        self._start, self._end, self._skipped = bytearray(), bytearray(), 0
+        self.add(start)
+
+    def add(self, printed: bytes) -> None:
+        room = KEPT_AT_EACH_END - len(self._start)
+        self._start += printed[:room]
+        self._end += printed[room:]
+        if (excess := len(self._end) - KEPT_AT_EACH_END) > 0:
+            del self._end[:excess]
+            self._skipped += excess
+
+    def __bytes__(self) -> bytes:
+        gap = f"\n[{self._skipped:,} bytes are left out here]\n" if self._skipped else ""
+        return bytes(self._start + gap.encode() + self._end)
+
+
+class TemplateProcess:
+    """The worker's handle on one template process, and on the output of its children."""
+
+    def __init__(self, task: Task, scratch: Path, environment: Mapping[str, str]) -> None:
+        self.log, self._is_attached = RunLog(), task.is_attached
+        # The writing end stays open here, or the pipe would read as ready once all writers end.
+        self._output, self._their_output = os.pipe()
+        os.set_blocking(self._output, False)
+        self._process, self._control = start_child(
+            "trainables.worker.template",
+            environment,
+            scratch / "run",
+            None if task.is_attached else self._their_output,
+            process_group=None if task.is_attached else 0,
+        )
+        self.pid = self._process.pid
+        self._events: Connection | None = None  # from the child that is training
+        self._control.send((task, scratch))
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def train(self, request: Train) -> None:
+        """Each child gets a new connection, as one that is killed may leave half a message."""
+        self._events, theirs = Pipe()
+        with theirs, suppress(OSError):  # `receive` will say that it has exited
+            self._control.send(request)
+            send_handle(self._control, theirs.fileno(), self.pid)
+
+    def acknowledge(self) -> None:
+        with suppress(ConnectionError):
+            assert self._events
+            self._events.send_bytes(b"")
+
+    def receive(self, deadline: float | None = None) -> Event | Ready | Forked | Exited | None:
+        """Wait for the next message, and return None if the deadline comes first."""
+        while True:
+            seconds = 1 if deadline is None else min(max(deadline - time.monotonic(), 0), 1)
+            ready = wait([self._output, self._control, *filter(None, [self._events])], seconds)
+            if self._output in ready:
+                self.read_output()
+            try:
+                # A child's events were sent before its exit was, and so they come first.
+                if self._events and self._events in ready:
+                    return self._events.recv()  # type: ignore[no-any-return]
+            except (EOFError, OSError):
+                self._events = None
+                continue
+            with suppress(EOFError, ConnectionError):
+                if self._control in ready:
+                    return self._control.recv()  # type: ignore[no-any-return]
+            if self._control in ready or not self.is_alive:
+                return Exited(self._process.wait())
+            if deadline is not None and time.monotonic() >= deadline:
+                return None
+
+    def read_output(self) -> None:
+        with suppress(BlockingIOError):
+            self.log.add(os.read(self._output, 2**16))  # all that a pipe holds
+
+    def signal(self, pid: int, number: int) -> None:
+        with suppress(OSError):
+            (os.kill if self._is_attached else os.killpg)(pid, number)
+
+    def close(self) -> None:
+        if self.is_alive or not self._is_attached:
+            self.signal(self.pid, signal.SIGKILL)
+        self._process.wait()
+        self._control.close()
+        os.close(self._output)
+        os.close(self._their_output)
 
 
 @dataclass
@@ -52,21 +164,21 @@ class _Child:
 
 
 class Isolation:
-    """A worker's way to train a user's model. docs/own-models.md says what a run may rely on."""
+    """Trains the runs of one module, each in a fork of a process that has only imported it.
 
-    def __init__(self, task: Task, data: Packed, import_path: str | None = None) -> None:
-        self._task = task
-        self._import_path = import_path or os.environ.get("PYTHONPATH", "")
-        self._scratch = Path(tempfile.mkdtemp(prefix="wordlearn-")).resolve()
-        self._janitor = Janitor(self._scratch)
-        self._data_folder = place_data(data, self._scratch)
-        self._copy = task.code and CodeCopy(task.code, self._scratch / "run")
-        self._template: TemplateClient | None = None
+    A run finds the same process state and the same folder whichever runs came before it, and its
+    processes end with it. docs/own-models.md says what else a run may rely on.
+    """
+
+    def __init__(self, task: Task, within: Path, environment: Mapping[str, str]) -> None:
+        self._task, self._scratch = task, Path(tempfile.mkdtemp("", "", within))
+        self._temporary = self._scratch / "run" / "tmp"
+        self._link = Path(f"/tmp/wl-{uuid.uuid4().hex[:16]}")  # to that folder, if its path is long
+        self._janitor = Janitor(self._scratch, self._link)
+        self._environment = self._environment_of_runs(environment)
+        self._copy = task.spec.code and CodeCopy(task.spec.code, self._scratch / "run")
+        self._template: TemplateProcess | None = None
         self._missed_on_import: list[Note] = []
-        self._latest: dict[str, Any] = {}
-        # A library may read a variable as it is imported, and so must not be imported too early.
-        sources = task.code.files.values() if task.code else ()
-        self._may_set_variables = any(b"environ" in source for source in sources)
 
     def close(self) -> None:
         if self._template:
@@ -74,26 +186,27 @@ class Isolation:
         self._janitor.dismiss()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def glimpse(self) -> tuple[dict[str, Any], str]:
-        """Return the latest metrics and the log's end of the run under way. Any thread may ask."""
+    def end_of_log(self) -> str:
+        """Return the last of what the run under way has printed. Any thread may ask."""
         template = self._template
-        tail = bytes(template.log)[-LOG_BYTES_IN_GLIMPSE:] if template else b""
-        return self._latest, self._in_users_terms(tail.decode(errors="replace"))
+        tail = bytes(template.log)[-LOG_BYTES_IN_PROGRESS:] if template else b""
+        return self._in_users_terms(tail.decode(errors="replace"))
 
     def train(
         self,
+        task: Task,
+        data: Path | None,
         runs: Sequence[Run[Any]],
         emit: Callable[[Event], None],
-        checkpoint_of: Callable[[str], bytes | None] = lambda run_id: None,
+        checkpoint_of: Callable[[str], bytes | None],
     ) -> None:
-        """Emit an outcome for each run, whose parameters are plain values by public name."""
-        self._emit = emit
-        is_per_run = self._task.has_process_per_run
-        units = deque([[run] for run in runs] if is_per_run else [list(runs)])
+        """Emit an outcome for each run. A `Model` class trains them all in one process."""
+        self._task, self._emit = task, emit
+        units = deque([[run] for run in runs] if task.spec.is_plain else [list(runs)])
         while units:
             unit = units.popleft()
             checkpoints = {run.id: saved for run in unit if (saved := checkpoint_of(run.id))}
-            child = self._supervise(Train(unit, checkpoints))
+            child = self._supervise(Train(task.model, data, unit, checkpoints))
             # After a crash, go on with the rest. A stack is halved to find the run at fault.
             rest = list(child.waiting.values())
             half = len(rest) // 2 if len(child.training) > 1 else 0
@@ -105,7 +218,7 @@ class Isolation:
         if self._watch:
             values = [value for run in request.runs for value in run.parameters.values()]
             self._watch.before_runs(values)
-        template.send(request)
+        template.train(request)
         try:
             while not isinstance(message := template.receive(child.deadline), Exited):
                 self._take(message, child, template)
@@ -116,42 +229,42 @@ class Isolation:
 
         if child.last:
             self._finish(child.last, child, template)
-        elif len(child.training) <= 1:
+        elif len(child.training) == 1 or not (child.training or child.timeout):
             self._finish(self._failure(message.status, child), child, template)
-        self._folder.new_files()
+        else:
+            self._folder.new_files()
         self._folder.restore()
         if (self._scratch / "crash").stat().st_size:
             os.truncate(self._scratch / "crash", 0)
-        self._preload(child.notes, template)
         return child
 
-    def _take(self, message: Any, child: _Child, template: TemplateClient) -> None:
+    def _take(self, message: Any, child: _Child, template: TemplateProcess) -> None:
+        timeout = self._task.timeout
         match message:
-            case None:  # SIGABRT has the process say where it is
-                template.signal(child.pid, signal.SIGKILL if child.timeout else signal.SIGABRT)
-                child.timeout = self._task.timeout
-                child.deadline = time.monotonic() + SECONDS_TO_REPORT_A_HANG
             case Forked(pid):
                 child.pid = pid
                 self._janitor.watch(*self._groups(template.pid, pid))
             case Started(run_ids):
-                child.training, child.began, self._latest = run_ids, time.monotonic(), {}
-                if self._task.timeout:
-                    child.deadline = child.began + self._task.timeout * len(run_ids)
+                child.training, child.began = run_ids, time.monotonic()
+                child.deadline = child.began + timeout * len(run_ids) if timeout else None
                 self._emit(message)
             case Step(run_id, row):
                 child.steps[run_id][row["step"]] = row
-                self._latest = {**self._latest, **row}
+                self._emit(message)
             case Checkpoint():
                 self._emit(replace(message, inputs=self._inputs_so_far(child)[0]))
             case Outcome() if len(child.waiting) == 1:
                 child.last = message
             case Outcome():
                 self._finish(message, child, template)
-                child.training = ()
+                child.training, child.deadline = (), None
                 template.acknowledge()
-            case _:
+            case _ if message:
                 self._emit(message)
+        if child.deadline and time.monotonic() >= child.deadline:
+            # SIGABRT has the process say where it is.
+            template.signal(child.pid, signal.SIGKILL if child.timeout else signal.SIGABRT)
+            child.timeout, child.deadline = timeout, time.monotonic() + SECONDS_TO_REPORT_A_HANG
 
     def _failure(self, status: int, child: _Child) -> Outcome:
         report = (self._scratch / "crash").read_text(errors="replace")
@@ -160,13 +273,13 @@ class Isolation:
         result, seconds = Result("failed", error=error), time.monotonic() - child.began
         return Outcome(run_id, result, seconds, *describe_machine(None), timeout=child.timeout)
 
-    def _finish(self, outcome: Outcome, child: _Child, template: TemplateClient) -> None:
+    def _finish(self, outcome: Outcome, child: _Child, template: TemplateProcess) -> None:
         """Emit a run's files, and then its outcome with all else that it has left."""
         run, result = child.waiting.pop(outcome.run_id), outcome.result
         if result.status == "failed" and run.wants_curve:
             result = replace(result, curve=as_columns(list(child.steps[run.id].values())))
         template.read_output()
-        log, template.log = template.log, self._new_log()
+        log, template.log = template.log, RunLog(self._import_log)
 
         unkept: list[str] = []
         written = {path: stamp for path, stamp in self._folder.new_files().items() if is_copy(path)}
@@ -208,61 +321,53 @@ class Isolation:
         child.notes += take_notes(self._scratch / "journal")
         return self._watch.after_run(child.notes) if self._watch else (None, {})
 
-    def _start_template(self) -> TemplateClient:
-        """Return the template, after starting one in a new folder if there is none."""
+    def _start_template(self) -> TemplateProcess:
+        """Return the template process, after starting one in a new folder if there is none."""
         if self._template and self._template.is_alive:
             return self._template
         if self._template:
             self._template.close()
-        task, scratch = self._task, self._scratch
+        task, scratch, code = self._task, self._scratch, self._task.spec.code
         shutil.rmtree(scratch / "run", ignore_errors=True)
-        (scratch / "run" / "tmp").mkdir(parents=True)
+        self._temporary.mkdir(parents=True)
         for name in ("journal", "crash"):
             (scratch / name).write_bytes(b"")
         if self._copy:
             self._copy.write()
         self._folder = RunFolder(scratch / "run", scratch / "backup")
-        self._watch = task.code and InputWatch(
-            task.code, str(scratch), task.store, task.data_inputs
-        )
-        self._loaded: set[str] = set()
-        template = self._template = TemplateClient(
-            task, scratch, self._data_folder, self._import_path
-        )
+        self._watch = code and InputWatch(code, str(scratch), task.store)
+        template = self._template = TemplateProcess(task, scratch, self._environment)
         self._janitor.watch(*self._groups(template.pid))
-        self._await_import(template)
+
+        answer = template.receive()
+        if isinstance(answer, Failure):
+            raise CannotImportError(self._in_users_terms(str(answer.error)))
+        if not isinstance(answer, Ready):
+            raise CannotImportError("importing the model ended its process")
+        template.read_output()
         self._import_log = bytes(template.log)  # a script would print this each time
+        self._missed_on_import = take_notes(scratch / "journal")
+        if self._watch:
+            self._watch.add_import(self._missed_on_import, answer.texts)
+        self._folder.remember_start()
         return template
 
-    def _await_import(self, template: TemplateClient) -> None:
-        match template.receive():
-            case Ready(texts):
-                template.read_output()
-                notes = take_notes(self._scratch / "journal")
-                self._loaded.update(note.name.partition(".")[0] for note in notes)
-                if self._watch:
-                    self._watch.add_import(notes, texts)
-                self._folder.remember_start()
-                self._missed_on_import += notes
-            case Refusal(text):
-                raise CannotImportError(self._in_users_terms(text))
-            case _:
-                raise CannotImportError("importing the model ended its process")
-
-    def _preload(self, notes: Sequence[Note], template: TemplateClient) -> None:
-        """Have the template import what this run had to, which can save each later one seconds."""
-        late = [note.name for note in notes if note.kind == IMPORT]
-        if self._may_set_variables:
-            late = [name for name in late if name.partition(".")[0] in self._loaded]
-        if late and template.is_alive:
-            template.send(Preload(late))
-            self._await_import(template)
-            template.log = self._new_log()
-
-    def _new_log(self) -> RunLog:
-        log = RunLog()
-        log.add(self._import_log)
-        return log
+    def _environment_of_runs(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        (hooks := self._scratch / "hooks").mkdir()
+        (hooks / "sitecustomize.py").write_text(SITECUSTOMIZE)
+        temporary = self._temporary
+        if len(os.fsencode(temporary)) > MAX_TMPDIR_BYTES:
+            (temporary := self._link).symlink_to(self._temporary)
+        environment = {**inherited, **dict.fromkeys(THREAD_POOLS, str(self._task.cpus))}
+        environment.pop(JOURNAL_VARIABLE, None)
+        if not self._task.gpu_fraction:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        return environment | {
+            "PYTHONHASHSEED": "0",
+            "PYTHONIOENCODING": "utf-8",
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(hooks), inherited.get("PYTHONPATH")])),
+            "TMPDIR": str(temporary),
+        }
 
     def _groups(self, *pids: int) -> Sequence[int]:
         return () if self._task.is_attached else pids

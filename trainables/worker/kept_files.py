@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainables.contract import Run
-from trainables.worker.events import Notice, RunFile
+from trainables.worker.messages import Notice, RunFile
 from trainables.worker.run_folder import Stamps
 
 MAX_FILE_BYTES = 2**30  # a file passes through the driver's memory

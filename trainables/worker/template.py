@@ -1,7 +1,7 @@
 """The template process: imports a model once, and forks a child for each run.
 
-Each child starts from the state that the import left, and takes all that it changes with it. The
-template is a new interpreter, because a Ray worker has threads and cannot be forked.
+Each child starts from the state that the import left, and all that it changes ends with it. The
+template is a new interpreter, because a worker has threads and cannot be forked.
 """
 
 import atexit
@@ -18,10 +18,9 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
-from dataclasses import replace
 from functools import wraps
-from importlib import import_module
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,40 +29,65 @@ from trainables.own.code import collect
 from trainables.own.code_copy import CodeCopy
 from trainables.own.locations import is_copy, is_users
 from trainables.worker import gpu
-from trainables.worker.causes import explain_exception
-from trainables.worker.events import Event, Outcome, Refusal, Started
+from trainables.worker.data import open_data
 from trainables.worker.execution import Execution
-from trainables.worker.generators import LibraryImports
-from trainables.worker.shared_data import unpack_data
-from trainables.worker.task import Exited, Forked, Preload, Ready, Task, Train
+from trainables.worker.failures import debug, explain_exception
+from trainables.worker.messages import Event, Exited, Failure, Forked, Ready, Started, Task, Train
+from trainables.worker.random_state import LibraryImports
 
 # Once these have computed anything, they wait for threads that a child would lack.
 THREADED_LIBRARIES = ("jax", "polars", "tensorflow")
+# What PyTorch imports when a run makes its first optimiser, which takes over a second.
+PYTORCHS_LATE_IMPORTS = ("torch._dynamo",)
 
 
 class Template:
     """The model, loaded and not yet run."""
 
-    def __init__(self, task: Task, scratch: Path, data_folder: Path, events: socket.socket) -> None:
-        self._task, self._events, self._libc = task, events, ctypes.CDLL(None)
-        self._copy = CodeCopy(task.code, scratch / "run") if task.code else None
+    def __init__(self, task: Task, scratch: Path) -> None:
+        self._task, self._libc, code = task, ctypes.CDLL(None), task.spec.code
+        self._copy = CodeCopy(code, scratch / "run") if code else None
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
         faulthandler.enable(os.open(scratch / "crash", os.O_WRONLY | os.O_APPEND))
 
-        package = task.code.module.partition(".")[0] if task.code else ""
-        self._tracer = tracing.Tracer(str(scratch / "journal"), package, str(data_folder))
+        package = code.module.partition(".")[0] if code else ""
+        self._tracer = tracing.Tracer(str(scratch / "journal"), package)
         self._libraries = LibraryImports(self._after_import)
         if self._copy:
             self._check_watched_code(self._copy)
             os.environ[tracing.JOURNAL_VARIABLE] = str(scratch / "journal")
             self._tracer.start()
             self._copy.enter()
-        self._model, self._data = pickle.loads(task.model), unpack_data(data_folder)
+        pickle.loads(task.model)  # which imports a shipped model's module
+        self._preload()
 
-    def settle(self) -> Ready:
-        """Note what a child must be given back or cannot share, after any import."""
+    def _preload(self) -> None:
+        """Import what every run would. The list is fixed by the code, and not by earlier runs."""
+        task = self._task
+        if task.spec.kind == "command" and task.gpu_fraction:  # it gets a new interpreter
+            return
+        shipped = [(name, ()) for name in task.libraries if task.spec.shipped]
+        with suppress(Exception):  # then each run meets the error itself
+            for module, names in [*shipped, *task.spec.preloads]:
+                __import__(module, fromlist=names)
+            if "torch" in sys.modules and not task.spec.shipped:
+                for module in PYTORCHS_LATE_IMPORTS:
+                    __import__(module)
+
+    def serve(self, control: Connection) -> None:
+        control.send(self._settle())
+        while True:
+            request, events = control.recv(), socket.socket(fileno=recv_handle(control))
+            events.set_inheritable(False)
+            if self._can_fork:
+                self._fork(request, control, events)
+            else:  # the worker starts another template for the next run
+                self._train(request, Connection(events.detach()))
+
+    def _settle(self) -> Ready:
+        """Note what a child must be given back, or cannot share."""
         has_open_files = len(_file_offsets()) > 2  # beside the journal and the crash report
-        self._files = _open_files() if has_open_files else []
+        self._files = script_end.open_files() if has_open_files else []
         self._flush()
         self._offsets = _file_offsets()
         self._can_fork = _can_fork()
@@ -73,60 +97,48 @@ class Template:
         texts = [str(value) for value in values if isinstance(value, str | Path)]
         return Ready([text for text in texts if text.startswith(("/", "~/"))])
 
-    def serve(self, control: Connection) -> None:
-        control.send(self.settle())
-        while True:
-            request = control.recv()
-            if isinstance(request, Preload):
-                for name in request.modules:
-                    with suppress(Exception):  # then the run will meet the error itself
-                        import_module(name)
-                control.send(self.settle())
-            elif self._can_fork:
-                self._fork(request, control)
-            else:  # the worker starts another template for the next run
-                control.send(Forked(os.getpid()))
-                self._train(request)
-
-    def _fork(self, request: Train, control: Connection) -> None:
+    def _fork(self, request: Train, control: Connection, events: socket.socket) -> None:
         if not (pid := os.fork()):
             try:
                 if not self._task.is_attached:
                     os.setpgid(0, 0)
-                control.send(Forked(os.getpid()))
                 control.close()
                 atexit._clear()  # the import's handlers are the template's
-                self._train(request)
+                self._train(request, Connection(events.detach()))
             finally:
                 os._exit(1)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)  # its DataLoader workers and pools
+        with events, suppress(OSError):
+            events.shutdown(socket.SHUT_WR)  # the worker may be waiting in mid-message
         for descriptor, offset in self._offsets.items():
             os.lseek(descriptor, offset, os.SEEK_SET)  # a child shares these with its parent
         control.send(Exited(status))
 
-    def _train(self, request: Train) -> NoReturn:
+    def _train(self, request: Train, events: Connection) -> NoReturn:
         """Train the runs, and end this process as a script would end."""
-        pid, task = os.getpid(), self._task
+        pid, task, seeds = os.getpid(), self._task, {run.id: run.seed for run in request.runs}
+
+        def send(event: Event | Forked) -> None:
+            if os.getpid() != pid:  # a fork of the user's has returned from their function
+                os._exit(0)
+            if isinstance(event, Started):
+                self._libraries.seed(seeds[event.run_ids[0]])
+            events.send_bytes(pickle.dumps(event))
+
         try:
-            make = self._model.make_parameters
-            runs = [replace(run, parameters=make(run.parameters)) for run in request.runs]
-            seeds = {run.id: run.seed for run in runs}
-
-            def send(event: Event) -> None:
-                if os.getpid() != pid:  # a fork of the user's has returned from their function
-                    os._exit(0)
-                if isinstance(event, Started):
-                    self._libraries.seed(seeds[event.run_ids[0]])
-                content = pickle.dumps(event)
-                self._events.sendall(len(content).to_bytes(8) + content)
-
+            send(Forked(pid))
+            self._tracer.read_only = str(request.data.parent) if request.data else ""
+            model, data = pickle.loads(request.model), open_data(request.data)
             device = gpu.claim(task.gpu_fraction)
-            execution = Execution(self._model, self._data, send, device, task.checkpoint_seconds)
+            execution = Execution(model, data, send, device, task.checkpoint_seconds)
             execution.checkpoints, execution.explain = request.checkpoints.get, self._explain
-            for outcome in execution.outcomes(runs):
-                self._hand_over(outcome, send, is_last=outcome.run_id == runs[-1].id)
+            for outcome in execution.outcomes(request.runs):
+                self._flush()
+                send(outcome)
+                if outcome.run_id != request.runs[-1].id:
+                    events.recv_bytes()  # the worker has taken this run's log and files
             script_end.finish_threads_and_exit_handlers()
             self._flush()
         except BaseException:
@@ -134,22 +146,13 @@ class Template:
             os._exit(1)
         os._exit(0)
 
-    def _hand_over(self, outcome: Outcome, send: Any, is_last: bool) -> None:
-        self._flush()
-        send(outcome)
-        if not is_last:  # wait until the worker has taken this run's log and files
-            self._events.recv(1)
-
     def _explain(self, error: BaseException) -> str:
         text = explain_exception(error, self._copy)
         if self._task.debugs:
-            from trainables.worker.debugger import debug
-
             debug(error, text, self._copy)
         return text
 
-    def _after_import(self, name: str) -> None:
-        self._tracer.note(tracing.IMPORT, name)
+    def _after_import(self) -> None:
         torch: Any = sys.modules.get("torch")
         if torch and self._copy and not hasattr(torch.save, "is_watched"):
             torch.save = self._noting_target(torch.save)  # it writes from C++, unseen
@@ -165,7 +168,7 @@ class Template:
 
     def _check_watched_code(self, copy: CodeCopy) -> None:
         code = copy.code
-        if self._task.checks_code and code.watched:
+        if self._task.software and code.watched:
             here = collect(copy.folder, code.module, code.attribute, code.included, code.watched)
             if here.digest != code.digest:
                 raise ImportError(f"its copy of {' or '.join(code.watched)} differs")
@@ -186,12 +189,6 @@ def _descriptors() -> dict[int, os.stat_result]:
 def _file_offsets() -> dict[int, int]:
     files = [key for key, found in _descriptors().items() if stat.S_ISREG(found.st_mode)]
     return {key: os.lseek(key, 0, os.SEEK_CUR) for key in files if key > 2}
-
-
-def _open_files() -> list[Any]:
-    """Find the files that the import left open, such as a log."""
-    gc.unfreeze()
-    return script_end.open_files()
 
 
 def _can_fork() -> bool:
@@ -222,18 +219,22 @@ def _module_values() -> list[Any]:
     return values
 
 
-def main(control: Connection, events: socket.socket) -> None:
-    for descriptor in (control.fileno(), events.fileno()):
-        os.set_inheritable(descriptor, False)
+def _reset_signals() -> None:
+    """Undo what the worker blocked or ignored, as Ray does with SIGINT."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python's own
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def main(control: Connection) -> None:
+    _reset_signals()
     try:
-        template = Template(*control.recv(), events)  # type: ignore[call-arg]
+        template = Template(*control.recv())
     except BaseException as error:
-        control.send(Refusal(f"it cannot import the model ({type(error).__name__}: {error})"))
+        cause = f"it cannot import the model ({type(error).__name__}: {error})"
+        control.send(Failure(ImportError(cause)))
         return
     with suppress(EOFError, KeyboardInterrupt):
         template.serve(control)
-
-
-if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])))
-    os._exit(0)

@@ -1,181 +1,210 @@
-"""A worker: trains pack after pack of one model, and reports what happens. It needs no Ray."""
+"""A worker: trains pack after pack, of any of a study's models. It needs no Ray."""
 
+import os
 import pickle
+import platform
+import shutil
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from trainables.contract import Run
+from trainables.errors import InputError
+from trainables.processes import Janitor
 from trainables.worker import gpu
 from trainables.worker.compatibility import describe_versions, differences
-from trainables.worker.events import (
+from trainables.worker.data import open_data
+from trainables.worker.execution import Execution
+from trainables.worker.gpu_probe import BUSY, probe
+from trainables.worker.isolation import CannotImportError, Isolation
+from trainables.worker.messages import (
     Checkpoint,
     Event,
+    Failure,
     Outcome,
-    Refusal,
+    Pack,
     RunFile,
     Started,
     Step,
+    Task,
     Underway,
 )
-from trainables.worker.execution import Execution, train_here
-from trainables.worker.gpu_probe import BUSY, probe
-from trainables.worker.isolation import CannotImportError, Isolation
-from trainables.worker.shared_data import PlacedData, unpack_data
-from trainables.worker.task import Task
 
 INSTALL_ADVICE = "Install the driver's versions on every node"
 LARGE_BYTES = 2**18
 SECONDS_BETWEEN_SIGNS_OF_LIFE = 2
-
-
-@dataclass(frozen=True)
-class WorkerSetup:
-    """What every worker of a batch gets."""
-
-    task: Task
-    data: Any  # under Tune, a reference to it
-    drivers_software: Mapping[str, str]
-    environment: Mapping[str, str]
-    must_probe: bool  # its GPU, which takes seconds; a cluster's node may have joined late
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A pack, as a worker gets it."""
-
-    number: int
-    runs: bytes = field(repr=False)  # pickled, which spares Tune's deep copies
-    # Under Tune by reference, because Tune sends it all back with every result.
-    checkpoints: Mapping[str, Callable[[], bytes]]
-    linger_seconds: float  # how long an event waits for company on its way to the driver
-
-    def checkpoint_of(self, run_id: str) -> bytes | None:
-        return self.checkpoints[run_id]() if run_id in self.checkpoints else None
+MAX_TEMPLATES = 4  # each holds its model's libraries in memory
 
 
 class Worker:
-    """Trains from a thread, so that the core stays busy while the results are collected."""
+    """Trains one pack at a time in a thread, and hands over the events when asked.
 
-    def __init__(self, setup: WorkerSetup, node: str) -> None:
-        self._task, self._isolation, self._node = setup.task, None, node
+    A shipped model trains in this process, which keeps its kernels and its CUDA context. A user's
+    model trains through an `Isolation`. Runs get `environment`, whichever executor has the worker.
+    """
+
+    def __init__(self, environment: Mapping[str, str], node: str = "") -> None:
+        self._environment, self._node = environment, node or platform.node()
+        self._scratch = Path(tempfile.mkdtemp("", "wordlearn-", environment.get("TMPDIR") or None))
+        self._scratch = self._scratch.resolve()
+        self._janitor = Janitor(self._scratch)
+        self._tasks: dict[int, Task] = {}
+        self._isolations: dict[Hashable, Isolation] = {}  # the most recently used one last
+        self._isolation: Isolation | None = None  # of the pack under way
         self._thread: threading.Thread | None = None
-        self._latest: dict[str, Any] = {}
-        self._objection = _why_unfit(setup)
-        if self._objection:
-            return
-        if self._task.is_isolated:
-            self._isolation = Isolation(self._task, setup.data)
-        else:
-            self._device, data = gpu.claim(self._task.gpu_fraction), setup.data
-            self._model = pickle.loads(self._task.model)
-            self._data = unpack_data(data.folder) if isinstance(data, PlacedData) else data
-            threadpool_limits(1)
+        self.unreported = 0  # the pack's runs whose outcome `report` has not returned yet
 
     def close(self) -> None:
-        if self._isolation:
-            self._isolation.close()
+        for isolation in self._isolations.values():
+            isolation.close()
+        self._janitor.dismiss()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def start(self, assignment: Assignment) -> None:
-        if self._objection:
+    def train(
+        self,
+        task: Task,
+        runs: Sequence[Run[Any]],
+        emit: Callable[[Event], None],
+        checkpoint_of: Callable[[str], bytes | None] = lambda run_id: None,
+    ) -> None:
+        """Train runs, whose parameters are plain values, and return when each has its outcome."""
+        data = task.data.fetch(self._scratch) if task.data else None
+        self._isolation = self._isolation_for(task) if task.is_isolated else None
+        if self._isolation:
+            self._isolation.train(task, data, runs, emit, checkpoint_of)
             return
-        if self._thread:  # it may still be putting the last pack's folder back
+        from threadpoolctl import threadpool_limits
+
+        device, model = gpu.claim(task.gpu_fraction), pickle.loads(task.model)
+        threadpool_limits(1)
+        execution = Execution(
+            model, open_data(data), emit, device, task.checkpoint_seconds, checkpoint_of
+        )
+        for outcome in execution.outcomes(runs):
+            emit(replace(outcome, versions=describe_versions(*task.libraries)))
+
+    def start(self, pack: Pack) -> None:
+        if self._thread:  # it may still be restoring the last pack's folder
             self._thread.join()
-        runs = pickle.loads(assignment.runs)
-        self._unreported, self._linger_seconds = len(runs), assignment.linger_seconds
+        runs = pickle.loads(pack.runs)
+        self.unreported, self._report_seconds = len(runs), pack.report_seconds
         self._events: SimpleQueue[Event | BaseException] = SimpleQueue()
         self._room_for_large = threading.Semaphore(2)
         self._training: tuple[Sequence[str], float] | None = None
-        self._thread = threading.Thread(target=self._train, args=(runs, assignment), daemon=True)
+        self._latest: dict[str, Any] = {}
+        self._thread = threading.Thread(target=self._train_pack, args=(pack, runs), daemon=True)
         self._thread.start()
 
-    def report(self) -> tuple[list[Event], bool]:
-        """Wait a moment for events. Return them, and whether the pack is done."""
-        if self._objection:
-            return [self._refusal(self._objection)], True
+    def report(self) -> list[Event]:
+        """Wait a moment for the pack's events, and return them."""
         events: list[Event] = []
-        deadline = time.monotonic() + max(self._linger_seconds, SECONDS_BETWEEN_SIGNS_OF_LIFE)
-        while self._unreported and not (events and _is_urgent(events[-1], self._linger_seconds)):
+        deadline = time.monotonic() + max(self._report_seconds, SECONDS_BETWEEN_SIGNS_OF_LIFE)
+        while self.unreported and not (events and _is_urgent(events[-1], self._report_seconds)):
             try:
                 events.append(self._take(timeout=max(deadline - time.monotonic(), 0)))
             except Empty:
                 break
-            deadline = min(deadline, time.monotonic() + self._linger_seconds)
-        if self._unreported and (training := self._training):
+            deadline = min(deadline, time.monotonic() + self._report_seconds)
+        if self.unreported and (training := self._training):
             run_ids, began = training
-            glimpse = self._isolation.glimpse() if self._isolation else (self._latest, "")
-            events.append(Underway(run_ids, (time.monotonic() - began) / len(run_ids), *glimpse))
-        return events, not self._unreported
+            seconds, isolation = (time.monotonic() - began) / len(run_ids), self._isolation
+            log = isolation.end_of_log() if isolation else ""
+            events.append(Underway(run_ids, seconds, self._latest, log))
+        return events
 
-    def _train(self, runs: Sequence[Run[Any]], assignment: Assignment) -> None:
+    def _train_pack(self, pack: Pack, runs: Sequence[Run[Any]]) -> None:
+        def checkpoint_of(run_id: str) -> bytes | None:
+            return pack.checkpoints[run_id]() if run_id in pack.checkpoints else None
+
         try:
-            if self._isolation:
-                self._isolation.train(runs, self._emit, assignment.checkpoint_of)
-                return
-            task, device = self._task, self._device
-            execution = Execution(
-                self._model, self._data, self._emit, device, task.checkpoint_seconds
-            )
-            execution.checkpoints = assignment.checkpoint_of
-            for outcome in train_here(execution, runs, describe_versions(*task.libraries)):
-                self._emit(outcome)
+            if pack.source not in self._tasks:
+                self._tasks[pack.source] = pack.task()
+                _check_fit(self._tasks[pack.source])
+            self.train(self._tasks[pack.source], runs, self._emit, checkpoint_of)
         except CannotImportError as error:  # or this node would fail every run, and the fastest
-            self._events.put(self._refusal(f"{error}. {INSTALL_ADVICE}"))
+            self._refuse(f"{error}. {INSTALL_ADVICE}")
+        except InputError as error:
+            self._refuse(str(error))
         except BaseException as error:  # which would otherwise leave `report` waiting
             self._events.put(error)
+
+    def _refuse(self, reason: str) -> None:
+        self._events.put(Failure(InputError(f"the node {self._node} is refused: {reason}.")))
+
+    def _isolation_for(self, task: Task) -> Isolation:
+        """Functions of one module share a template process, whatever their data."""
+        spec, code = task.spec, task.spec.code
+        key = (code.folder, code.module, code.digest, spec.preloads) if code else None, spec.shipped
+        isolation = self._isolations.pop(key, None)
+        if not isolation:
+            if len(self._isolations) == MAX_TEMPLATES:
+                self._isolations.pop(next(iter(self._isolations))).close()
+            isolation = Isolation(task, self._scratch, self._environment)
+        self._isolations[key] = isolation
+        return isolation
 
     def _emit(self, event: Event) -> None:
         if isinstance(event, Started):
             self._training, self._latest = (event.run_ids, time.monotonic()), {}
-            return
-        if isinstance(event, Step):
+        elif isinstance(event, Step):
             is_alone = self._training and len(self._training[0]) == 1
-            self._latest = dict(event.row) if is_alone else {}
-            return
-        if isinstance(event, Outcome):
-            self._training = None
-        if _is_large(event):  # a stack's checkpoints would otherwise pile up in memory
-            self._room_for_large.acquire()
-        self._events.put(event)
+            self._latest = {**self._latest, **event.row} if is_alone else {}
+        else:
+            if isinstance(event, Outcome):
+                self._training = None
+            if is_large(event):  # a stack's checkpoints would otherwise pile up in memory
+                self._room_for_large.acquire()
+            self._events.put(event)
 
     def _take(self, timeout: float) -> Event:
         event = self._events.get(timeout=timeout)
         if isinstance(event, BaseException):
             raise RuntimeError(f"the training thread ended with {event!r}") from event
-        if _is_large(event):
+        if is_large(event):
             self._room_for_large.release()
-        self._unreported -= isinstance(event, Outcome)
+        self.unreported -= isinstance(event, Outcome)
         return event
 
-    def _refusal(self, reason: str) -> Refusal:
-        return Refusal(f"the node {self._node} is refused: {reason}.")
 
-
-def _why_unfit(setup: WorkerSetup) -> str | None:
-    if mismatches := differences(setup.drivers_software):
-        return f"{'; '.join(mismatches)}. {INSTALL_ADVICE}"
-    for card in probe() if setup.must_probe else ():
+def _check_fit(task: Task) -> None:
+    """Refuse a cluster's node that has other software than the driver, or an unusable GPU."""
+    if task.software is None:
+        return
+    if mismatches := differences(task.software):
+        raise InputError(f"{'; '.join(mismatches)}. {INSTALL_ADVICE}")
+    for card in probe() if task.gpu_fraction else ():  # the node may have joined late
         if card.problem not in ("", BUSY):  # which may be another trial's doing
-            return str(card)
-    return None
+            raise InputError(str(card))
 
 
-def _is_large(event: Event) -> bool:
+def is_large(event: Event) -> bool:
     if isinstance(event, RunFile):
         return len(event.content) > LARGE_BYTES
     has_weights = isinstance(event, Outcome) and bool(event.result.weights)
     return has_weights or isinstance(event, Checkpoint)
 
 
-def _is_urgent(event: Event, linger_seconds: float) -> bool:
-    """A long run's result would find no company by waiting, and could only get lost."""
+def _is_urgent(event: Event, report_seconds: float) -> bool:
+    """Whether to send at once. After a long run, no further event will come soon."""
     if isinstance(event, Outcome) and (
-        event.result.status == "failed" or event.seconds >= linger_seconds
+        event.result.status == "failed" or event.seconds >= report_seconds
     ):
         return True
-    return isinstance(event, Refusal) or _is_large(event)
+    return isinstance(event, Failure) or is_large(event)
+
+
+def main(connection: Connection) -> None:
+    """Be a local worker: answer each pack with lists of events, until the connection closes."""
+    worker = Worker(dict(os.environ))
+    with suppress(EOFError, ConnectionError):
+        while True:
+            worker.start(connection.recv())
+            while worker.unreported:
+                connection.send(worker.report())

@@ -47,7 +47,7 @@ def refusal(replicate, source, *options):
     return printed
 
 
-def test_a_table_of_any_width_is_kept_as_it_is_and_can_be_trained_on(replicate, table, no_ray):
+def test_a_table_of_any_width_is_kept_as_it_is_and_can_be_trained_on(replicate, table, computed):
     table.to_parquet("mine.parquet")
     pd.testing.assert_frame_equal(prepare(replicate, "mine.parquet"), table)
 

@@ -43,7 +43,7 @@ def prepared(replicate, source, *options):
     return pd.read_parquet("out.parquet")
 
 
-def test_any_rate_format_and_channel_count_gives_a_corpus_that_can_be_learned(replicate, no_ray):
+def test_any_rate_format_and_channel_count_gives_a_corpus_that_can_be_learned(replicate, computed):
     kinds = [(8000, "wav", 1), (44100, "flac", 2), (22050, "WAV", 2)]
     for keyword, pitch in KEYWORDS.items():
         Path("words", keyword).mkdir(parents=True)
@@ -176,7 +176,7 @@ def test_a_data_set_is_known_by_content_and_a_newer_format_is_refused(replicate,
     assert "format version 2" in printed
 
 
-def test_spoken_digits_are_learned(replicate, real_data, no_ray):
+def test_spoken_digits_are_learned(replicate, real_data, computed):
     table = prepared(replicate, real_data / "fsdd" / "recordings", "--speaker", "nicolas")
     options = ["--seeds", 3, "--set", "theta=0,0.8", "--set", "lambda=0.4"]
     assert replicate("run", "theta_lambda", "--data", "out.parquet", *options)[0] == 0

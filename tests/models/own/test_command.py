@@ -11,7 +11,7 @@ import replicate as api
 from tests.lab import outside, run, write
 from trainables.own.command import fill_in
 
-pytestmark = pytest.mark.usefixtures("replicate", "no_ray", "saved")
+pytestmark = pytest.mark.usefixtures("replicate", "computed", "saved")
 
 SCRIPT = """
 import argparse, random, sys
@@ -45,7 +45,7 @@ def study(command, rest="", **files):
 
 
 @pytest.mark.parametrize("start", ["python src/fit.py", "python -m fit", "python -B src/fit.py"])
-def test_an_argparse_script_runs_as_it_is(replicate, no_ray, start):
+def test_an_argparse_script_runs_as_it_is(replicate, computed, start):
     folder = "" if "-m" in start else "src/"
     files = {f"{folder}fit.py": SCRIPT, f"{folder}helper.py": "SCALE = 1"}
     study(f"{start} --layers {{layers}} --note {{note}} --seed {{seed}}", STUDY, **files)
@@ -60,7 +60,7 @@ def test_an_argparse_script_runs_as_it_is(replicate, no_ray, start):
 
     Path(f"lab/{folder}fit.py").write_text(f"{SCRIPT}# a comment")
     run()
-    assert len(no_ray) == 2
+    assert len(computed) == 2
     Path(f"lab/{folder}helper.py").write_text("SCALE = 2")
     assert run().runs.loss.tolist() == [4, 6]
 
@@ -140,11 +140,13 @@ def test_each_way_to_end_badly_has_its_cause():
         ("python fit.py", "model = 'nmf'", "either a model or a command"),
     ],
 )
-def test_a_command_that_could_not_work_is_refused_before_any_compute(no_ray, command, rest, cause):
+def test_a_command_that_could_not_work_is_refused_before_any_compute(
+    computed, command, rest, cause
+):
     study(command, rest, **{"fit.py": ""})
     with pytest.raises(api.InputError) as refusal:
         run()
-    assert (cause in str(refusal.value), no_ray) == (True, [])
+    assert (cause in str(refusal.value), computed) == (True, [])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import replicate as api
 from tests.lab import run, write
 from tests.processes import quiet_ray_environment
 
-pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
+pytestmark = pytest.mark.usefixtures("replicate", "saved", "computed")
 
 
 def test_ten_lines_get_tables_curves_figures_verdicts_and_a_report(saved):
@@ -37,7 +37,7 @@ def test_ten_lines_get_tables_curves_figures_verdicts_and_a_report(saved):
     assert "Wider is better" in Path(found.folder, "report.html").read_text(encoding="utf-8")
 
 
-def test_an_edit_to_anything_it_imports_or_includes_is_a_new_model_and_no_other_edit_is(no_ray):
+def test_an_edit_to_anything_it_imports_or_includes_is_a_new_model_and_no_other_edit_is(computed):
     model = (
         "from parts import inner\n"
         "def train(seed):\n"
@@ -50,16 +50,16 @@ def test_an_edit_to_anything_it_imports_or_includes_is_a_new_model_and_no_other_
     for name, text in (("parts/deep.py", "X = 2"), ("late.py", "Y = 20"), ("z.txt", "200")):
         Path("lab", name).write_text(text)
         scores.append(run().runs.score.item())
-    assert (scores, len(no_ray)) == ([111, 112, 122, 222], 4)
+    assert (scores, len(computed)) == ([111, 112, 122, 222], 4)
 
     Path("lab/plots.py").write_text("print(2)")
     Path("lab/my model.py").write_text(f"# é\n{model}", encoding="utf-8-sig", newline="\r\n")
     Path("lab").rename("moved")
     api.run("moved/mine.toml")
-    assert len(no_ray) == 4
+    assert len(computed) == 4
 
 
-def test_a_package_elsewhere_is_part_of_the_model_too(monkeypatch, no_ray):
+def test_a_package_elsewhere_is_part_of_the_model_too(monkeypatch, computed):
     write("", **{"../site/kit/__init__.py": "", "../site/kit/tools.py": "X = 1"})
     Path("site/kit/net.py").write_text(
         "from . import tools\ndef train(seed): return {'x': tools.X}"
@@ -71,14 +71,14 @@ def test_a_package_elsewhere_is_part_of_the_model_too(monkeypatch, no_ray):
     assert run().runs.run_id.item() != before
 
 
-def test_include_hashes_all_that_it_matches_but_results_and_the_study(no_ray):
+def test_include_hashes_all_that_it_matches_but_results_and_the_study(computed):
     files = {"code/a.b.py": "1", "analysis/helper.py": "X = 1"}
     write("def train(seed): return {'x': 1}", 'include = ["*"]', **files)
     for edit in ("mine.toml", "mine.toml", "code/a.b.py"):
         with Path("lab", edit).open("a") as file:
             file.write("\n")
         run(store="lab/results")
-    assert len(no_ray) == 2
+    assert len(computed) == 2
 
 
 def test_an_overflow_is_a_divergence():
@@ -93,18 +93,18 @@ def test_a_file_that_the_hash_would_miss_is_an_error_not_a_stale_result():
     assert "`include`" in found.runs.error.item()
 
 
-def test_the_data_files_content_is_part_of_a_runs_id(replicate, no_ray):
+def test_the_data_files_content_is_part_of_a_runs_id(replicate, computed):
     write("def train(seed, data): return {'score': int(data.read_text())}", 'data = "é n.txt"')
     for text in ("1", "2", "1"):
         Path("lab/é n.txt").write_text(text)
         assert run().runs.score.item() == int(text)
     Path("same.txt").write_text("2")
     found = run(data="same.txt")
-    assert (found.runs.score.item(), len(no_ray)) == (2, 2)
+    assert (found.runs.score.item(), len(computed)) == (2, 2)
     assert replicate("rerun", found.runs.run_id.item(), "--data", "same.txt")[0] == 0
 
 
-def test_values_keep_their_kind_and_one_spelling(replicate, no_ray):
+def test_values_keep_their_kind_and_one_spelling(replicate, computed):
     write(
         "def train(seed, word='x', **others): return {'length': len(word)}",
         '[grid]\nword = ["NA", "null", "007", "\\""]\nn = [2]\nrate = [0.5]\non = [true]',
@@ -112,7 +112,7 @@ def test_values_keep_their_kind_and_one_spelling(replicate, no_ray):
     assert run().runs.word.tolist() == ["NA", "null", "007", '"']
     same = ["--set", "word=007", "--set", "n=2", "--set", "rate=.50", "--set", "on=true"]
     assert replicate("run", "lab/mine.toml", *same)[0] == 0
-    assert len(no_ray) == 4
+    assert len(computed) == 4
 
 
 def test_status_and_report_need_no_code_and_a_non_finite_metric_diverges(replicate):
@@ -171,13 +171,13 @@ def test_a_result_that_is_no_dict_of_numbers_fails_with_the_reason():
     assert "label must be a number or text; got ['cat']" in second
 
 
-def test_a_class_that_sets_a_version_keeps_its_ids_and_an_edit_is_still_seen(no_ray):
+def test_a_class_that_sets_a_version_keeps_its_ids_and_an_edit_is_still_seen(computed):
     text = "from tests.toy_model import ToyModel\nclass train(ToyModel):\n    version = 1\n"
     ids = []
     for edit in ("", "    unused = 1", "    version = 2"):
         write(text + edit, "[fixed]\nx = 3")
         ids.append(run().runs.run_id.item())
-    assert (ids[0] == ids[1] != ids[2], len(no_ray)) == (True, 3)
+    assert (ids[0] == ids[1] != ids[2], len(computed)) == (True, 3)
 
 
 def test_a_value_arrives_as_it_is_written_unless_an_annotation_says_otherwise():

@@ -14,7 +14,7 @@ from tests.lab import outside, run, write
 from tests.models.own.readers import write_reader
 from trainables.own import fingerprints
 
-pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
+pytestmark = pytest.mark.usefixtures("replicate", "saved", "computed")
 
 READERS = {
     "open": ("n.txt", "read(far('n.txt'))"),
@@ -35,7 +35,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("way", READERS)
-def test_a_changed_input_is_named_and_computed_again(replicate, no_ray, way):
+def test_a_changed_input_is_named_and_computed_again(replicate, computed, way):
     name, expression = READERS[way]
     path = Path(os.path.normpath(outside(name)))
     write_reader(
@@ -53,7 +53,7 @@ def test_a_changed_input_is_named_and_computed_again(replicate, no_ray, way):
     assert api.load("results/mine").runs.x.item() == 2
 
     path.write_text(f"{prefix}1")  # the first record is valid again
-    assert (run().runs.x.item(), len(no_ray)) == (1, 2)
+    assert (run().runs.x.item(), len(computed)) == (1, 2)
     assert replicate("report")[0] == 0
     assert api.load("results/mine").runs.x.item() == 1
 
@@ -76,16 +76,16 @@ def test_readers_that_python_cannot_watch_a_listing_and_an_absent_file(replicate
     assert scores == [11, 12, 22, 122]
 
 
-def test_only_the_runs_that_read_a_file_depend_on_it(no_ray):
+def test_only_the_runs_that_read_a_file_depend_on_it(computed):
     write_reader("read(far(f'{seed}.txt'))", "seeds = 3")
     for seed in range(3):
         outside(f"{seed}.txt", "1")
     run()
     outside("1.txt", "5")
-    assert (run().runs.x.tolist(), len(no_ray)) == ([1, 5, 1], 4)
+    assert (run().runs.x.tolist(), len(computed)) == ([1, 5, 1], 4)
 
 
-def test_variables_that_the_code_reads_count_and_are_never_stored(replicate, no_ray, monkeypatch):
+def test_variables_that_the_code_reads_count_and_are_never_stored(replicate, computed, monkeypatch):
     write_reader(
         "len(os.getenv('TOKEN', '')) + 0 * len(dict(os.environ)) + 0 * len({**os.environ})",
         top="JOB = os.environ.get('SLURM_JOB_NAME')",
@@ -95,11 +95,11 @@ def test_variables_that_the_code_reads_count_and_are_never_stored(replicate, no_
     assert "the environment variable TOKEN has changed" in replicate("run", "lab/mine.toml")[1]
     for name in ("SLURM_JOB_NAME", "PATH", "UNRELATED"):
         monkeypatch.setenv(name, os.environ["PATH"] + ":/new")
-    assert (run().runs.x.item(), len(no_ray)) == (7, 2)
+    assert (run().runs.x.item(), len(computed)) == (7, 2)
     assert not any(b"hunter2" in path.read_bytes() for path in Path("results").rglob("*.json"))
 
 
-def test_a_library_counts_by_its_version_if_the_run_used_it(replicate, no_ray, monkeypatch):
+def test_a_library_counts_by_its_version_if_the_run_used_it(replicate, computed, monkeypatch):
     def install(name, version):
         outside(f"site-packages/{name}/__init__.py", "X = 1")
         outside(f"site-packages/{name}.dist-info/METADATA", f"Name: {name}\nVersion: {version}")
@@ -119,7 +119,7 @@ def test_a_library_counts_by_its_version_if_the_run_used_it(replicate, no_ray, m
     assert "the library used is now 2.0" in replicate("run", "lab/mine.toml", "--dry-run")[1]
 
 
-def test_touching_or_moving_a_project_outdates_nothing_and_an_edit_there_is_seen(no_ray):
+def test_touching_or_moving_a_project_outdates_nothing_and_an_edit_there_is_seen(computed):
     outside(
         "far.py", "from pathlib import Path\nX = int(Path(__file__).with_name('n').read_text())"
     )
@@ -133,7 +133,7 @@ def test_touching_or_moving_a_project_outdates_nothing_and_an_edit_there_is_seen
     run()
     for name in ("lab", "elsewhere"):
         shutil.copytree(name, f"clone/{name}")
-    assert (api.run("clone/lab/mine.toml").runs.x.item(), len(no_ray)) == (1, 1)
+    assert (api.run("clone/lab/mine.toml").runs.x.item(), len(computed)) == (1, 1)
     Path("clone/elsewhere/n").write_text("2")
     assert api.run("clone/lab/mine.toml").runs.x.item() == 2
 
@@ -152,7 +152,7 @@ def test_a_large_file_is_hashed_again_only_when_its_stamp_changes(monkeypatch):
     assert (len(results), len(hashed)) == (1, 2)
 
 
-def test_status_and_report_show_what_is_stored_and_a_dry_run_changes_nothing(replicate, no_ray):
+def test_status_and_report_show_what_is_stored_and_a_dry_run_changes_nothing(replicate, computed):
     write_reader("read(far('n.txt'))")
     outside("n.txt", "1")
     run()
@@ -164,23 +164,23 @@ def test_status_and_report_show_what_is_stored_and_a_dry_run_changes_nothing(rep
     assert "0 stored, 1 to do" in replicate("run", "lab/mine.toml", "--dry-run")[1]
 
 
-def test_an_edit_while_the_study_runs_never_mixes_two_states(replicate, no_ray, monkeypatch):
+def test_an_edit_while_the_study_runs_never_mixes_two_states(replicate, computed, monkeypatch):
     write_reader("read(far('n.txt'))", "seeds = 4")
     outside("n.txt", "1")
     with monkeypatch.context() as patch:
-        edit = lambda *_: len(no_ray) == 2 and outside("n.txt", "2")  # noqa: E731
+        edit = lambda *_: len(computed) == 2 and outside("n.txt", "2")  # noqa: E731
         patch.setattr("replicate.cli.progress.BatchProgress.advance", edit)
         status, printed = replicate("run", "lab/mine.toml")
     assert status == replicate("report")[0] == 1
     assert f"while the study ran, {outside('n.txt')} has changed" in printed
     assert api.load("results/mine").runs.x.tolist() == [2, 2]
-    assert (run().runs.x.tolist(), len(no_ray)) == ([2] * 4, 6)
+    assert (run().runs.x.tolist(), len(computed)) == ([2] * 4, 6)
 
 
-def test_a_constant_that_names_the_projects_folder_is_no_input(no_ray):
+def test_a_constant_that_names_the_projects_folder_is_no_input(computed):
     write(f"ROOT, SLASH = {str(Path.cwd())!r}, '/'\ndef train(seed): return {{'x': 1}}")
     run()
-    assert (run().is_complete, len(no_ray)) == (True, 1)
+    assert (run().is_complete, len(computed)) == (True, 1)
 
 
 SUBCLASS = """

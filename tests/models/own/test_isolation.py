@@ -10,9 +10,10 @@ import pytest
 
 from tests.lab import outside, run, write
 from tests.processes import is_alive, wait_until
-from trainables.worker.run_log import KEPT_AT_EACH_END
+from trainables.own.preloading import leading_imports
+from trainables.worker.isolation import KEPT_AT_EACH_END
 
-pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
+pytestmark = pytest.mark.usefixtures("replicate", "saved", "computed")
 
 RESUMING = """
 import os
@@ -259,7 +260,7 @@ def test_a_long_log_keeps_its_start_and_end(replicate):
     assert f"[{10**6 + 24 - 2 * KEPT_AT_EACH_END:,} bytes are left out here]" in log
 
 
-def test_keep_chooses_files_and_none_is_dropped_unsaid(replicate, no_ray, monkeypatch):
+def test_keep_chooses_files_and_none_is_dropped_unsaid(replicate, computed, monkeypatch):
     monkeypatch.setattr("trainables.worker.kept_files.MAX_FILE_BYTES", 10)
     model = """
         import os
@@ -274,11 +275,11 @@ def test_keep_chooses_files_and_none_is_dropped_unsaid(replicate, no_ray, monkey
     first = run().runs.run_folder.item()
     write(model)
     assert files_of(run().runs.run_folder.item()).keys() == {"out/best.pt", ".notes"}
-    assert (files_of(first).keys(), len(no_ray)) == ({"out/best.pt"}, 2)
+    assert (files_of(first).keys(), len(computed)) == ({"out/best.pt"}, 2)
 
 
 def test_runs_that_only_print_make_no_file_each(monkeypatch):
-    monkeypatch.setattr("replicate.storage.recorder.MAX_WAIT_SECONDS", 30)
+    monkeypatch.setattr("replicate.storage.writer.MAX_FLUSH_SECONDS", 30)
     write("def train(seed):\n    print(seed)\n    return {'x': seed}", "seeds = 200")
     assert run().runs.run_folder.isna().all()
     assert len(files_of("results/_store")) < 40
@@ -347,3 +348,69 @@ def test_a_numpy_generator_without_a_seed_follows_the_runs():
     first, second = (run(store=store).runs[["outer", "inner"]] for store in "ab")
     assert first.equals(second)
     assert first.stack().nunique() == 6
+
+
+@pytest.mark.parametrize("is_command", [False, True])
+def test_a_library_that_one_condition_imports_reaches_no_other(monkeypatch, is_command):
+    outside("site-packages/coarse.py", "import decimal; decimal.getcontext().prec = 2")
+    monkeypatch.syspath_prepend(outside("site-packages"))
+    model = """
+        import decimal, json, sys
+        def train(seed, imports):
+            if imports:
+                import coarse
+            return {"digits": decimal.getcontext().prec}
+        if __name__ == "__main__":
+            print(json.dumps(train(0, int(sys.argv[1]))))
+        """
+    write(model, study := "seeds = 3\ngrid.imports = [1, 0]", name="m.py")
+    if is_command:
+        Path("lab/mine.toml").write_text(f'command = "python m.py {{imports}}"\n{study}')
+    assert run().runs.digits.tolist() == [2, 28] * 3
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("'Doc'\nimport os.path\nN = 3\nfrom numpy import fft", ["os.path", "numpy"]),
+        ("import os\nos.environ['A'] = '1'\nimport numpy", ["os"]),
+        ("import sys\nif sys.argv:\n    import numpy", ["sys"]),
+        ("def main():\n    import numpy\nimport json", ["json"]),
+        ("import plain, json\nfrom nets.deep import Net\nimport csv", ["re", "json", "numpy"]),
+        ("import absent\nimport json", []),
+    ],
+)
+def test_only_the_imports_before_any_other_effect_are_preloaded(monkeypatch, source, expected):
+    write("", **{"plain.py": "import re", "nets/deep.py": "import numpy\nclass Net: ..."})
+    monkeypatch.syspath_prepend("lab")
+    assert [name for name, _ in leading_imports(compile(source, "", "exec"))] == expected
+
+
+def test_an_import_that_hangs_is_named_and_stopped(replicate, monkeypatch):
+    monkeypatch.setattr("trainables.own.probe.SECONDS_UNTIL_NAMED", 1)
+    monkeypatch.setattr("trainables.own.probe.MIN_SECONDS_PER_IMPORT", 1.5)
+    write("import time\ntime.sleep(1e6)", "timeout = 0.1")
+    status, printed = replicate("run", "lab/mine.toml")
+    assert (status, "over 1.5 s, and was stopped at my model.py, line 2" in printed) == (2, True)
+
+
+def test_the_time_to_store_a_runs_files_counts_for_no_later_run():
+    model = """
+        import time
+        from tests.toy_model import ToyModel
+        class train(ToyModel):
+            def _train_one(self, p, seed, wants_curve):
+                began = time.monotonic()
+                for number in range(0 if seed else 1500):
+                    open(str(number), "w").close()
+                time.sleep(0.03 if seed else max(0, 1.95 - (time.monotonic() - began)))
+                return super()._train_one(p, seed, wants_curve)
+        """
+    write(model, "seeds = 2\ntimeout = 2")
+    assert run().runs.status[1] == "ok"
+
+
+def test_a_class_that_promises_weights_and_gives_none_fails_once(replicate, computed):
+    write("from tests.toy_model import ToyModel\nclass train(ToyModel):\n    has_weights = True")
+    status, printed = replicate("run", "lab/mine.toml", "--keep-models")
+    assert (status, len(computed), "has no weights to keep" in printed) == (1, 1, True)

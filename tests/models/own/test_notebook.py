@@ -9,7 +9,7 @@ import pytest
 import replicate as api
 from replicate.planning.pickling import Describer
 
-pytestmark = pytest.mark.usefixtures("replicate", "no_ray", "saved")
+pytestmark = pytest.mark.usefixtures("replicate", "computed", "saved")
 
 CELL = """
 import dataclasses, functools, os
@@ -43,14 +43,14 @@ def define(source, name="<stdin>"):
     return scope["train"]
 
 
-def test_a_function_without_source_gets_a_verdict_and_is_reused(replicate, no_ray, monkeypatch):
+def test_a_function_without_source_gets_a_verdict_and_is_reused(replicate, computed, monkeypatch):
     claim = {"claim": "c", "kind": "beats", "metric": "score", "a": {"lr": 1}, "b": {"lr": 0.5}}
     study = {"seeds": 5, "grid": {"lr": (0.5, 1)}, "claims": [claim], "quiet": True}
     results = api.run(define(CELL), **study)
     assert (results.runs.score[0], results.verdicts.verdict.item()) == (17, "supported")
     assert "supported" in results._repr_html_()
     api.run(define(f"\n\n# another cell\n{CELL}", "<cell 9>"), **study)
-    assert len(no_ray) == 10
+    assert len(computed) == 10
     assert replicate("rerun", results.runs.run_id[0])[0] == replicate("report", "train")[0] == 0
     monkeypatch.setenv("MORE", "1")
     assert api.run(define(CELL), **study | {"seeds": 1}).runs.score[0] == 18
@@ -85,7 +85,7 @@ def test_a_module_beside_the_notebook_travels_and_counts(monkeypatch):
     assert api.run(train, quiet=True).runs.x.item() == 2
 
 
-def test_a_variable_that_is_assigned_in_a_module_travels_and_counts(monkeypatch, no_ray):
+def test_a_variable_that_is_assigned_in_a_module_travels_and_counts(monkeypatch, computed):
     monkeypatch.syspath_prepend(".")
     Path("my_config.py").write_text("SCALE = 1\nOPTIONS = {'shift': 0}")
     Path("my_net.py").write_text(
@@ -94,7 +94,7 @@ def test_a_variable_that_is_assigned_in_a_module_travels_and_counts(monkeypatch,
     net, found = import_module("my_net"), []
     for net.c.SCALE, net.c.OPTIONS["shift"] in [(1, 0), (5, 0), (5, 2), (1, 0)]:
         found.append(api.run(net.train, quiet=True).runs.x.item())
-    assert (found, len(no_ray)) == ([1, 5, 7, 1], 3)
+    assert (found, len(computed)) == ([1, 5, 7, 1], 3)
 
 
 def test_what_cannot_travel_and_an_unknown_key_are_refused():

@@ -8,7 +8,7 @@ import pytest
 from tests.lab import outside, run, write
 from tests.models.own.readers import write_reader
 
-pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
+pytestmark = pytest.mark.usefixtures("replicate", "saved", "computed")
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_runs_that_meet_through_an_outside_file_fail_and_name_it(body):
         assert str(outside("last")) in runs.error[2]
 
 
-def test_downloads_logs_and_each_runs_own_outside_files_outdate_nothing(no_ray):
+def test_downloads_logs_and_each_runs_own_outside_files_outdate_nothing(computed):
     work = f"""
 OUT = {str(outside("out"))!r}
 def work(seed):
@@ -44,7 +44,7 @@ def work(seed):
     write_reader("work(seed)", "seeds = 3", work)
     assert run().runs.x.tolist() == [2] * 3
     shutil.rmtree(outside("out"))
-    assert (run().is_complete, len(no_ray)) == (True, 3)
+    assert (run().is_complete, len(computed)) == (True, 3)
     outside("download", "5")
     assert run().runs.x.tolist() == [10] * 3
 
@@ -76,7 +76,7 @@ def test_a_file_that_one_run_wrote_and_one_left_behind_are_named(replicate):
     assert printed.count(f"a run looked for {Path('lab/options.json').absolute()}") == 1
 
 
-def test_joblib_a_log_opened_on_import_and_a_main_block_outdate_nothing(no_ray):
+def test_joblib_a_log_opened_on_import_and_a_main_block_outdate_nothing(computed):
     logs, output = outside("logs/made").parent, outside("out.txt")
     write(
         f"""
@@ -95,4 +95,4 @@ def test_joblib_a_log_opened_on_import_and_a_main_block_outdate_nothing(no_ray):
     )
     assert run().is_complete
     output.write_text("from the script")
-    assert (run().runs.x.item(), len(no_ray)) == (6, 1)
+    assert (run().runs.x.item(), len(computed)) == (6, 1)

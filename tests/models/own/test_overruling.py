@@ -10,10 +10,10 @@ import replicate as api
 from tests.lab import outside, run, write
 from tests.models.own.readers import write_reader
 
-pytestmark = pytest.mark.usefixtures("replicate", "saved", "no_ray")
+pytestmark = pytest.mark.usefixtures("replicate", "saved", "computed")
 
 
-def test_accepted_changes_stay_accepted_until_the_next(replicate, no_ray):
+def test_accepted_changes_stay_accepted_until_the_next(replicate, computed):
     write_reader("read(far('n.txt'))")
     outside("n.txt", "1")
     run()
@@ -25,21 +25,21 @@ def test_accepted_changes_stay_accepted_until_the_next(replicate, no_ray):
     assert run(seeds=2).runs.x.tolist() == [3, 3]
 
 
-def test_an_edit_to_the_code_is_named_and_can_be_accepted_with_a_new_parameter(replicate, no_ray):
+def test_an_edit_to_the_code_is_named_and_can_be_accepted_with_a_new_parameter(replicate, computed):
     write("def train(seed, a=1): return {'x': a}", "seeds = 2")
     before = run().runs.run_id.tolist()
     write("def train(seed, a=1, b=0): return {'x': a + b}", "seeds = 2")
     assert "my model.py has changed" in replicate("run", "lab/mine.toml", "--dry-run")[1]
     assert run(accept_changes=True).runs.run_id.tolist() == before
-    assert (run(set={"b": [0, 5]}).runs.x.tolist(), len(no_ray)) == ([1, 6, 1, 6], 4)
+    assert (run(set={"b": [0, 5]}).runs.x.tolist(), len(computed)) == ([1, 6, 1, 6], 4)
     assert replicate("status")[0] == 0
 
     write("def train(seed, a=1): return {'x': a}", "seeds = 2")
-    assert (run().runs.run_id.tolist(), len(no_ray)) == (before, 4)
+    assert (run().runs.run_id.tolist(), len(computed)) == (before, 4)
 
 
 def test_recompute_counts_the_new_results_keeps_the_old_and_points_out_a_difference(
-    replicate, no_ray, monkeypatch
+    replicate, computed, monkeypatch
 ):
     write("import time\ndef train(seed): return {'x': time.time()}", "seeds = 3")
     first = run().runs.x
@@ -51,7 +51,7 @@ def test_recompute_counts_the_new_results_keeps_the_old_and_points_out_a_differe
         patch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt)
         assert "without --recompute" in replicate("run", "lab/mine.toml", "--recompute")[1]
     assert (run().runs.x > first).all()
-    assert len(no_ray) == len(pd.read_parquet("results/_store/runs")) == 6
+    assert len(computed) == len(pd.read_parquet("results/_store/runs")) == 6
     assert "Two records disagree for 3 runs" in replicate("status")[1]
 
 
@@ -71,7 +71,7 @@ def test_accepting_never_brings_back_an_older_version_or_another_projects(replic
     assert "4 stored, 0 to do" in replicate("run", "lab/mine.toml", "--seeds", 4, "--dry-run")[1]
 
 
-def test_an_edit_can_still_be_accepted_after_an_interrupted_start(replicate, no_ray, monkeypatch):
+def test_an_edit_can_still_be_accepted_after_an_interrupted_start(replicate, computed, monkeypatch):
     write("def train(seed): return {'v': 1}", "seeds = 4")
     run()
     write("def train(seed): return {'v': 1.5}", "seeds = 4")
@@ -81,4 +81,4 @@ def test_an_edit_can_still_be_accepted_after_an_interrupted_start(replicate, no_
 
     monkeypatch.setattr("replicate.cli.progress.BatchProgress.advance", interrupt)
     assert replicate("run", "lab/mine.toml")[0] == 130
-    assert (run(accept_changes=True).runs.v.tolist(), len(no_ray)) == ([1] * 4, 5)
+    assert (run(accept_changes=True).runs.v.tolist(), len(computed)) == ([1] * 4, 5)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,9 @@ from replicate.planning.values import _as_written
 from tests.lab import run, write
 from trainables.own import fingerprints
 from trainables.values import frozen
-from trainables.worker import data_folder
-from trainables.worker.shared_data import place_data
+from trainables.worker.data import DataFiles
 
-pytestmark = pytest.mark.usefixtures("replicate", "no_ray", "saved")
+pytestmark = pytest.mark.usefixtures("replicate", "computed", "saved")
 
 LAYERS = """
 def train(seed, hidden: list[int] = [64], dropout: float | None = None, name: str = "a", k=(1,)):
@@ -40,11 +40,11 @@ def test_lists_and_none_arrive_as_they_are_and_tables_stay_typed(replicate):
     assert replicate("rerun", runs.run_id[0])[0] == 0
 
 
-def test_a_default_that_is_spelt_out_is_the_same_run(no_ray):
+def test_a_default_that_is_spelt_out_is_the_same_run(computed):
     write(LAYERS)
     run()
     run(set={"hidden": [[64], [8]], "dropout": None})
-    assert len(no_ray) == 2
+    assert len(computed) == 2
 
 
 def test_claims_searches_and_looks_take_lists_and_none():
@@ -114,7 +114,7 @@ def test_log_reports_steps_from_anywhere_and_does_nothing_outside_a_run(capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_a_folder_counts_by_its_content_and_is_read_only(no_ray):
+def test_a_folder_counts_by_its_content_and_is_read_only(computed):
     model = """
     def train(seed, data, spoil=False):
         if spoil:
@@ -124,7 +124,7 @@ def test_a_folder_counts_by_its_content_and_is_read_only(no_ray):
     write(model, 'data = "set"', **{"set/a/1.txt": "1", "set/b/2.txt": "2"})
     assert run(set={"spoil": [True, False]}).runs.status.tolist() == ["failed", "ok"]
     Path("lab/set").rename("moved")
-    assert (run(data="moved").runs.total.item(), len(no_ray)) == (3, 2)
+    assert (run(data="moved").runs.total.item(), len(computed)) == (3, 2)
     Path("moved/b/2.txt").write_text("5")
     assert run(data="moved").runs.total.item() == 6
 
@@ -139,21 +139,24 @@ def test_an_unchanged_folder_is_not_read_again(monkeypatch):
 
 def test_workers_on_a_node_share_one_copy_that_came_in_parcels(monkeypatch, tmp_path):
     write("", **{"set/long": "0123456789", "set/in/empty": ""})
-    monkeypatch.setattr(data_folder, "PARCEL_BYTES", 4)
-    packed = data_folder.PackedFolder.of(Path("lab/set"))
-    parcels = [lambda parcel=parcel: parcel for parcel in packed.read_parcels()]
-    packed = data_folder.PackedFolder(packed.token, Path("/gone/set"), packed.stamps, parcels)
-    first, second = (place_data(packed, tmp_path / f"wordlearn-{n}") / "set" for n in (1, 2))
+    monkeypatch.setattr("trainables.worker.data.PARCEL_BYTES", 4)
+    files = DataFiles(Path("lab"), "set", {"set/long": 10, "set/in/empty": 0})
+    parcels = [lambda parcel=parcel: parcel for parcel in files.read_parcels()]
+    files = replace(files, folder=Path("/gone"), parcels=parcels)
+    first, second = (files.fetch(tmp_path / f"wordlearn-{n}") for n in (1, 2))
     assert ((first / "long").read_text(), (second / "in/empty").read_text()) == ("0123456789", "")
     assert (first / "long").samefile(second / "long")
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
-def test_cores_per_run_reach_its_libraries_and_rerun_but_not_its_id(replicate, no_ray):
+def test_cores_per_run_reach_its_libraries_and_rerun_but_not_its_id(
+    replicate, computed, monkeypatch
+):
+    monkeypatch.setattr("replicate.executors.hardware.available_cores", lambda: 2)
     write("import torch\ndef train(seed):\n    return {'threads': torch.get_num_threads()}")
     (row,) = run(cpus_per_trial=2).runs.itertuples()
     assert (row.threads, row.device.endswith("2 cores")) == (2, True)
     assert replicate("rerun", row.run_id)[0] == 0
-    assert (run().runs.run_id.item(), len(no_ray)) == (row.run_id, 1)
+    assert (run().runs.run_id.item(), len(computed)) == (row.run_id, 1)
     with pytest.raises(api.InputError, match="there are only 1 cores"):
         run(seeds=2, cpus=1, cpus_per_trial=2)

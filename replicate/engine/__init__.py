@@ -1,1 +1,0 @@
-"""Runs packs on Ray Tune, in a process of its own."""

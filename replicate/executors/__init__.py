@@ -1,0 +1,1 @@
+"""Computes runs: on local worker processes, or on Ray Tune."""

@@ -1,0 +1,184 @@
+"""The interface of an executor, and the part that both executors share."""
+
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import Empty, Queue
+from typing import Any
+
+from replicate.executors.backlog import Batch
+from replicate.executors.hardware import Hardware
+from replicate.executors.scheduling import Estimate, Schedule, make_schedules, resources_of
+from replicate.options import RunOptions
+from replicate.planning.plan import Plan
+from replicate.planning.source import Source
+from replicate.storage.store import Store
+from replicate.storage.writer import unsent_folder
+from trainables.contract import Run, public_values
+from trainables.errors import InputError
+from trainables.own.fingerprints import folder_stamps
+from trainables.own.locations import import_path
+from trainables.processes import THREAD_POOLS, Janitor
+from trainables.worker.compatibility import software
+from trainables.worker.data import DataFiles
+from trainables.worker.messages import Event, Failure, Notice, Outcome, Task, TaskFile
+from trainables.worker.worker import is_large
+
+POLL_SECONDS = 0.25
+
+
+class ExecutorError(Exception):
+    """The executor stopped, or had nothing to run on, before every run had an outcome."""
+
+
+class Executor(ABC):
+    """Computes the runs of one command, on workers that it keeps from one call to the next.
+
+    Both executors promise the same, and tests/executors/test_contract.py holds them to it:
+
+    - Every run gets exactly one outcome. A run that kills its worker fails, and the others go on.
+    - A run finds the same signals, environment and working folder.
+    - After `close`, or the death of this process, no process or temporary file is left.
+    """
+
+    hardware: Hardware  # known after `start`
+    report_seconds: float  # for how long a worker may hold back a finished run
+
+    def __init__(self, plan: Plan, store: Store, options: RunOptions) -> None:
+        self._plan, self._store, self._options = plan, store, options
+        self._folder = Path(tempfile.mkdtemp(prefix="wl-")).resolve()
+        self._janitor = Janitor(self._folder)
+        self._inbox: Queue[list[Event]] = Queue()
+        self._tasks: dict[tuple[int, float], Callable[[], Task]] = {}
+        self._data: dict[object, DataFiles | None] = {}  # functions and commands share theirs
+
+    @abstractmethod
+    def start(self) -> None:
+        """Get ready for the first run."""
+
+    @abstractmethod
+    def _submit(self, batch: Batch) -> None:
+        """Begin to compute a batch. Its events go to `_receive`, from any thread."""
+
+    @abstractmethod
+    def _end_workers(self, is_finished: bool) -> None: ...
+
+    def run(
+        self, runs: Sequence[Run[Any]], estimates: Mapping[str, Estimate], checkpointed: set[str]
+    ) -> Iterator[list[Event]]:
+        """Yield events as they arrive, and none now and then, until every run has an outcome."""
+        plain = [replace(run, parameters=public_values(run.parameters)) for run in runs]
+        folders = str(unsent_folder(self._store)), str(self._store.file("").absolute())
+        for schedule in make_schedules(self._plan, plain, estimates, self.hardware, self._options):
+            if self._options.address:
+                yield [Notice(f"Work: {schedule}")]
+            sources = {run.source for run in schedule.runs}
+            tasks = {source: self._task(source, schedule) for source in sources}
+            self._submit(Batch(schedule, tasks, set(checkpointed), folders))
+            yield from self._events_until(outcomes=len(schedule.runs))
+
+    def close(self, is_finished: bool) -> None:
+        try:
+            self._end_workers(is_finished)
+        finally:
+            self._janitor.dismiss()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _receive(self, events: list[Event]) -> None:
+        self._inbox.put(events)
+        if any(map(is_large, events)):  # which must not pile up in memory
+            self._inbox.join()
+
+    def _in_thread(self, action: Callable[[], None]) -> threading.Thread:
+        """Start an action whose error is raised in the driver's loop."""
+
+        def guarded() -> None:
+            try:
+                action()
+            except Exception as error:
+                self._inbox.put([Failure(error)])
+
+        (thread := threading.Thread(target=guarded, daemon=True)).start()
+        return thread
+
+    def _events_until(self, outcomes: int) -> Iterator[list[Event]]:
+        while outcomes:
+            try:
+                events = self._take_events(POLL_SECONDS)
+            except KeyboardInterrupt:  # the workers may still hold back some results
+                deadline = time.monotonic() + self.report_seconds + POLL_SECONDS
+                while (seconds := deadline - time.monotonic()) > 0:
+                    yield self._take_events(seconds)
+                raise
+            outcomes -= sum(isinstance(event, Outcome) for event in events)
+            yield events
+            for event in events:
+                if isinstance(event, Failure):
+                    raise event.error
+
+    def _take_events(self, seconds: float) -> list[Event]:
+        events = []
+        with suppress(Empty):
+            for _ in range(max(1, self._inbox.qsize())):
+                events += self._inbox.get(timeout=seconds)
+                self._inbox.task_done()
+        return events
+
+    def _task(self, position: int, schedule: Schedule) -> Callable[[], Task]:
+        """Write a source's task to a file once, from which the workers or the engine read it."""
+        if (key := (position, schedule.gpu_fraction)) not in self._tasks:
+            source, options = self._plan.sources[position], self._options
+            gpu_libraries = ["torch"] if schedule.gpu_fraction else []
+            task = replace(
+                make_task(source, self._data_of(source), self._store),
+                libraries=[*source.model.libraries, *gpu_libraries],
+                cpus=resources_of(source.spec, options)[1],
+                gpu_fraction=schedule.gpu_fraction,
+                checkpoint_seconds=options.checkpoint_seconds,
+                timeout=self._plan.study.timeout,
+                software=software(source.model.libraries) if options.address else None,
+            )
+            (file := self._folder / f"task-{len(self._tasks)}").write_bytes(pickle.dumps(task))
+            self._tasks[key] = TaskFile(file)
+        return self._tasks[key]
+
+    def _data_of(self, source: Source) -> DataFiles | None:
+        key = source.data.path if source.spec.is_plain else source.keys
+        if key not in self._data:
+            self._data[key] = data_files(source, self._folder)
+        return self._data[key]
+
+
+def make_task(source: Source, data: DataFiles | None, store: Store) -> Task:
+    model, spec = source.model, replace(source.spec)  # without the model that it has cached
+    return Task(spec, pickle.dumps(model), data, model.libraries, store=str(store.root.absolute()))
+
+
+def data_files(source: Source, folder: Path) -> DataFiles | None:
+    """Write a source's data into a temporary folder, from which runs read it."""
+    if not source.spec.is_plain:
+        return DataFiles.of_object(source.data_set, folder)
+    if not (path := source.data_set):
+        return None
+    named = path.resolve() if path.is_dir() else path
+    parent, entry = named.parent, named.name
+    names = [f"{entry}/{name}" for name in folder_stamps(str(path)) or ()]
+    sizes = {name: (parent / name).stat().st_size for name in (names if path.is_dir() else [entry])}
+    copy = DataFiles(parent, entry, sizes).copied_to(folder)
+    if source.model.load_data(path)[1].hash != source.data.hash:
+        raise InputError(f"{path} changed after the study was planned.")
+    return copy
+
+
+def worker_environment(folder: Path) -> dict[str, str]:
+    """Return the environment of this machine's workers, which is the user's with few changes."""
+    ours = {"PYTHONPATH": import_path(), "TMPDIR": str(folder)}
+    return os.environ | dict.fromkeys(THREAD_POOLS, "1") | ours

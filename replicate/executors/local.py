@@ -1,0 +1,103 @@
+"""The local executor: worker processes on this machine, which start at once and need no Ray."""
+
+import subprocess
+import threading
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from replicate.executors.backlog import Backlog, Batch
+from replicate.executors.base import Executor, worker_environment
+from replicate.executors.cleanup import end_sessions
+from trainables.processes import start_child
+from trainables.worker.messages import Pack
+
+LAST_WORDS_BYTES = 2**12
+
+
+class _WorkerProcess:
+    """One worker, in a session of its own, so that a terminal's Ctrl-C reaches only the driver."""
+
+    def __init__(self, environment: Mapping[str, str], folder: Path) -> None:
+        self._output = TemporaryFile(dir=folder)  # noqa: SIM115
+        self.process: subprocess.Popen[bytes]
+        self.process, self._connection = start_child(
+            "trainables.worker.worker",
+            environment,
+            folder,
+            self._output.fileno(),
+            start_new_session=True,
+        )
+
+    def train(self, pack: Pack, backlog: Backlog) -> bool:
+        """Return whether the process has survived."""
+        try:
+            self._connection.send(pack)
+            while not backlog.deliver(pack.number, self._connection.recv()):
+                pass
+        except (EOFError, OSError):  # the latter also if it died in mid-message
+            status = self.process.wait()
+            self._output.seek(max(0, self._output.seek(0, 2) - LAST_WORDS_BYTES))
+            last_words = self._output.read().decode(errors="replace")
+            backlog.recover(pack.number, f"{last_words}The worker ended with status {status}.")
+            return False
+        return True
+
+    def close(self) -> None:
+        self.process.wait()
+        self._connection.close()
+        self._output.close()
+
+
+class LocalExecutor(Executor):
+    """Feeds each worker from a thread, so that none waits while the driver writes tables."""
+
+    report_seconds = 0.1
+
+    def start(self) -> None:
+        self._environment, self._gpu_fraction = worker_environment(self._folder), 0.0
+        self._workers: dict[int, _WorkerProcess] = {}  # by slot
+        self._threads: list[threading.Thread] = []
+        self._lock, self._is_closed = threading.Lock(), False
+
+    def _submit(self, batch: Batch) -> None:
+        while self._threads:
+            self._threads.pop().join()
+        if batch.schedule.gpu_fraction != self._gpu_fraction:  # which is fixed for a process
+            self._gpu_fraction = batch.schedule.gpu_fraction
+            self._kill_workers()
+        backlog = Backlog(batch, self._receive)
+        for slot in range(batch.schedule.workers):
+            self._threads.append(self._in_thread(partial(self._feed, slot, backlog)))
+
+    def _feed(self, slot: int, backlog: Backlog) -> None:
+        while pack := backlog.take(lambda content: partial(bytes, content), self.report_seconds):
+            with self._lock:
+                if self._is_closed:
+                    return
+                if slot not in self._workers:
+                    self._start_worker(slot)
+                worker = self._workers[slot]
+            if not worker.train(pack, backlog):
+                with self._lock:
+                    self._workers.pop(slot, None)
+                    self._janitor.watch(*(one.process.pid for one in self._workers.values()))
+                worker.close()
+
+    def _start_worker(self, slot: int) -> None:
+        cards = self.hardware.card_ids
+        card = cards[slot % len(cards)] if self._gpu_fraction else ""
+        environment = self._environment | {"CUDA_VISIBLE_DEVICES": card}
+        self._workers[slot] = _WorkerProcess(environment, self._folder)
+        self._janitor.watch(*(worker.process.pid for worker in self._workers.values()))
+
+    def _end_workers(self, is_finished: bool) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._kill_workers()
+
+    def _kill_workers(self) -> None:
+        end_sessions({worker.process.pid for worker in self._workers.values()})
+        while self._workers:
+            self._workers.popitem()[1].process.wait()
