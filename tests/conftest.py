@@ -1,6 +1,7 @@
 import math
 import os
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from replicate.cli.app import execute
 from replicate.executors.local import LocalExecutor
 from replicate.planning import registry
 from tests import needs
-from trainables.worker.messages import Outcome, Underway
+from trainables.worker.messages import Outcome
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,18 +50,18 @@ def replicate(capsys, tmp_path, tmp_path_factory, monkeypatch):
 def computed(monkeypatch):
     """List the runs whose outcome has reached the driver, from one local worker.
 
-    The driver gets the events one by one, so that a test can interrupt it after any run.
+    The driver gets the outcomes one by one, so that a test can interrupt it after any run.
     """
     found, run = [], LocalExecutor.run
 
     def run_and_note(executor, runs, *rest):
-        by_id = {one.id: one for one in runs}
-        for events in run(executor, runs, *rest):
-            for event in events:
-                if isinstance(event, Outcome):
-                    found.append(by_id[event.run_id])
-                if not isinstance(event, Underway):
-                    yield [event]
+        by_id, held = {one.id: one for one in runs}, []
+        for event in chain.from_iterable(run(executor, runs, *rest)):
+            held.append(event)
+            if isinstance(event, Outcome):
+                found.append(by_id[event.run_id])
+                yield held
+                held = []
 
     monkeypatch.setattr(LocalExecutor, "run", run_and_note)
     monkeypatch.setattr("replicate.executors.hardware.available_cores", lambda: 1)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from replicate.reporting.folder import StudyFolder
@@ -205,7 +206,7 @@ def test_a_store_that_would_vanish_with_its_job_is_refused(replicate, monkeypatc
     assert "would vanish" in printed
 
 
-def test_rerun_repeats_a_run_and_notices_a_difference(replicate, monkeypatch):
+def test_rerun_repeats_a_run_and_notices_a_difference(replicate):
     replicate("run", "theta_lambda", "--seeds", 1, "--set", "theta=.7", "--set", "lambda=.2")
     run_id = table(study="theta_lambda").run_id.item()
     status, printed = replicate("rerun", run_id[:8])
@@ -213,7 +214,10 @@ def test_rerun_repeats_a_run_and_notices_a_difference(replicate, monkeypatch):
     assert "Identical" in printed
     assert "synthetic" in printed
 
-    monkeypatch.setattr("trainables.nmf.protocol.NOISE", 99)
+    (file,) = stored_files()
+    record = pq.read_table(file)
+    position = record.schema.get_field_index("metrics")
+    pq.write_table(record.set_column(position, "metrics", [['{"accuracy": 2}']]), file)
     status, printed = replicate("rerun", run_id)
     assert status == 1
     assert "Differs in metrics" in printed

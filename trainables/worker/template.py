@@ -60,6 +60,7 @@ class Template:
             self._copy.enter()
         pickle.loads(task.model)  # which imports a shipped model's module
         self._preload()
+        _cache_entry_points()
 
     def _preload(self) -> None:
         """Import what every run would. The list is fixed by the code, and not by earlier runs."""
@@ -176,6 +177,18 @@ class Template:
     def _flush(self) -> None:
         script_end.flush(self._files)
         self._libc.fflush(None)
+
+
+def _cache_entry_points() -> None:
+    """Scan the installed packages' entry points once. scikit-learn would do so in every run."""
+    if metadata := sys.modules.get("importlib.metadata"):
+        scan, path, found = metadata.entry_points, list(sys.path), metadata.entry_points()
+
+        @wraps(scan)
+        def entry_points(**filters: Any) -> Any:
+            return found.select(**filters) if filters and sys.path == path else scan(**filters)
+
+        metadata.entry_points = entry_points  # type: ignore[attr-defined]
 
 
 def _descriptors() -> dict[int, os.stat_result]:
