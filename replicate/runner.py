@@ -20,7 +20,7 @@ from replicate.planning.resolve import InlineStudy, make_plan
 from replicate.planning.source import Source
 from replicate.reporting.folder import StudyFolder, list_folders
 from replicate.reporting.publish import Publisher
-from replicate.storage.job_folders import check_outlives_job
+from replicate.storage.locations import check_outlives_job
 from replicate.storage.store import Store
 from replicate.storage.writer import Writer
 from replicate.study_ledger import StudyLedger

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from replicate.reporting.folder import list_folders
-from replicate.reporting.rebuild import find_ledger
+from replicate.reporting.publish import find_ledger
 from replicate.reuse.decisions import Decisions
 from replicate.storage.record import Record
 from replicate.storage.store import Store

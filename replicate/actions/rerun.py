@@ -27,7 +27,6 @@ from trainables.contract import Run
 from trainables.errors import InputError
 from trainables.spec import ModelSpec
 from trainables.stopping import StopRule
-from trainables.worker.isolation import CannotImportError
 from trainables.worker.messages import Event, Outcome
 from trainables.worker.worker import Worker
 
@@ -80,7 +79,7 @@ class Rerun:
             with closing(Worker(worker_environment(Path(folder)))) as worker:
                 try:
                     worker.train(task, [self.run], events.append)
-                except CannotImportError as error:
+                except ImportError as error:
                     raise InputError(f"run {self.run.id} cannot be repeated: {error}.") from error
         outcome = next(event for event in events if isinstance(event, Outcome))
         return make_record(self.source, self.run, outcome), events

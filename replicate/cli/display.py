@@ -126,9 +126,8 @@ class Terminal(Listener):
             where = "" if search else f" in {conditions}"
             out.print(f"Claims are still open: going on to {max(more.values())} seeds{where}")
         costs = {run_id: estimate.seconds or 1 for run_id, estimate in estimates.items()}
-        later = len(self._ledger.to_do()) - len(costs)  # to be retried alone
         reused = self._ledger.count_stored() - self._computed
-        self._progress = BatchProgress(costs, max(reused, 0), self._computed, later)
+        self._progress = BatchProgress(costs, max(reused, 0), self._computed)
 
     def received(self, events: Sequence[Event]) -> None:
         for event in events:

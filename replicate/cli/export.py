@@ -7,7 +7,7 @@ from replicate.cli.console import out
 from replicate.cli.studies import StoreOption
 from replicate.options import DEFAULT_STORE
 from replicate.reporting.folder import find_folders
-from replicate.reporting.rebuild import find_ledger
+from replicate.reporting.publish import find_ledger
 from trainables.errors import InputError, plural
 
 

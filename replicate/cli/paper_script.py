@@ -7,7 +7,7 @@ from replicate.cli.app import exit_status
 from replicate.cli.studies import show_results
 from replicate.planning.registry import analysis_of
 from replicate.reporting.folder import StudyFolder
-from replicate.reporting.rebuild import rebuild
+from replicate.reporting.publish import rebuild
 from replicate.storage.locations import place
 from trainables.errors import InputError
 

@@ -19,11 +19,8 @@ RUNS_SHOWN = 8
 class BatchProgress:
     """Shows how many runs are done, and how long the rest of their batch will take."""
 
-    def __init__(
-        self, costs: Mapping[str, float], reused: int, computed_before: int = 0, later: int = 0
-    ) -> None:
+    def __init__(self, costs: Mapping[str, float], reused: int, computed_before: int = 0) -> None:
         self.computed = self.failed = 0
-        self._later = later
         self._before = reused + computed_before
         self._costs, self._reused = costs, reused
         self._shares: dict[str, float] = {}  # of the runs under way
@@ -80,10 +77,10 @@ class BatchProgress:
         if elapsed < 2 or done <= 0:
             return "time left unknown"
         left = timedelta(seconds=round(max(self._cost_left, 0) * elapsed / done))
-        return f"{left} left of this part" if self._later else f"{left} left"
+        return f"{left} left"
 
     def _show(self, ending: str) -> None:
-        done, planned = self._before + self.computed, self._before + len(self._costs) + self._later
+        done, planned = self._before + self.computed, self._before + len(self._costs)
         line = f"{done}/{planned} done, {self._reused} reused, {self.failed} failed, {ending}"
         if out.is_interactive:
             share = self._cost_done / (self._cost_done + self._cost_left)

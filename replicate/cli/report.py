@@ -4,7 +4,7 @@ from replicate.cli.studies import StoreOption, StudyName, for_each_study, show_r
 from replicate.options import DEFAULT_STORE
 from replicate.planning.header import Header
 from replicate.reporting.folder import StudyFolder
-from replicate.reporting.rebuild import rebuild
+from replicate.reporting.publish import rebuild
 from replicate.storage.store import Store
 from replicate.study_ledger import StudyLedger
 

@@ -2,7 +2,7 @@
 
 from replicate.cli.studies import StoreOption, StudyName, for_each_study
 from replicate.options import DEFAULT_STORE
-from replicate.reporting.rebuild import find_ledger
+from replicate.reporting.publish import find_ledger
 
 
 def command(name: StudyName = None, /, *, store: StoreOption = DEFAULT_STORE) -> int:

@@ -31,20 +31,13 @@ class Batch:
     checkpoint_folders: Sequence[str]  # where one may be, in the order of recency
 
 
-@dataclass
-class _Underway:
-    """A pack that a worker has."""
-
-    runs: dict[str, Run[Any]]  # without an outcome so far
-    was_alone: bool
-
-
 class Backlog:
     """The runs of a batch that have no outcome yet. Any thread may call it."""
 
     def __init__(self, batch: Batch, send: Callable[[list[Event]], None]) -> None:
         self.batch, self.packer, self.send = batch, batch.schedule.packer(), send
-        self._underway: dict[int, _Underway] = {}  # by the pack's number
+        self._underway: dict[int, dict[str, Run[Any]]] = {}  # each pack's runs without an outcome
+        self._alone: set[int] = set()  # the packs of a single run
         self._deaths: dict[str, int] = {}
         self._lock = threading.RLock()
 
@@ -64,7 +57,9 @@ class Backlog:
             if not (runs := self.packer.take()):
                 return None
             by_id, number, source = {run.id: run for run in runs}, next(_numbers), runs[0].source
-            self._underway[number] = _Underway(by_id, was_alone=len(runs) == 1)
+            self._underway[number] = by_id
+            if len(runs) == 1:
+                self._alone.add(number)
         found = self._read_checkpoints(by_id.keys() & self.batch.checkpointed)
         checkpoints = {run_id: carry(content) for run_id, content in found}
         task = self.batch.tasks[source]
@@ -73,7 +68,7 @@ class Backlog:
     def deliver(self, number: int, events: list[Event]) -> bool:
         """Pass a worker's events on, and return whether its pack is done."""
         with self._lock:
-            unfinished = self._underway[number].runs
+            unfinished = self._underway[number]
             for event in events:
                 if isinstance(event, Checkpoint):
                     self.batch.checkpointed.add(event.run_id)
@@ -87,10 +82,8 @@ class Backlog:
     def recover(self, number: int, cause: str, was_node_lost: bool = False) -> None:
         """Retry a dead worker's runs in two halves, which closes in on a run at fault."""
         with self._lock:
-            if not (underway := self._underway.pop(number, None)):
-                return
-            runs = list(underway.runs.values())
-            if underway.was_alone and not was_node_lost:
+            runs = list(self._underway.pop(number, {}).values())
+            if runs and number in self._alone and not was_node_lost:
                 run_id = runs[0].id
                 self._deaths[run_id] = self._deaths.get(run_id, 0) + 1
                 if self._deaths[run_id] == DEATHS_BEFORE_FAILURE:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, Queue
-from typing import Any
+from typing import Any, Self
 
 from replicate.executors.backlog import Batch
 from replicate.executors.hardware import Hardware
@@ -46,14 +46,14 @@ class Executor(ABC):
 
     - Every run gets exactly one outcome. A run that kills its worker fails, and the others go on.
     - A run finds the same signals, environment and working folder.
-    - After `close`, or the death of this process, no process or temporary file is left.
+    - After the `with` block, or the death of this process, no process or temporary file is left.
     """
 
-    hardware: Hardware  # known after `start`
     report_seconds: float  # for how long a worker may hold back a finished run
 
-    def __init__(self, plan: Plan, store: Store, options: RunOptions) -> None:
-        self._plan, self._store, self._options = plan, store, options
+    def __init__(self, plan: Plan, store: Store, options: RunOptions, hardware: Hardware) -> None:
+        """`hardware` is this machine's. A cluster's replaces it in `start`."""
+        self._plan, self._store, self._options, self.hardware = plan, store, options, hardware
         self._folder = Path(tempfile.mkdtemp(prefix="wl-")).resolve()
         self._janitor = Janitor(self._folder)
         self._inbox: Queue[list[Event]] = Queue()
@@ -85,9 +85,12 @@ class Executor(ABC):
             self._submit(Batch(schedule, tasks, set(checkpointed), folders))
             yield from self._events_until(outcomes=len(schedule.runs))
 
-    def close(self, is_finished: bool) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         try:
-            self._end_workers(is_finished)
+            self._end_workers(is_finished=error is None)
         finally:
             self._janitor.dismiss()
             shutil.rmtree(self._folder, ignore_errors=True)

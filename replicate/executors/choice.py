@@ -58,28 +58,16 @@ def choose_executor(ledger: StudyLedger, options: RunOptions) -> ExecutorChoice:
 @contextmanager
 def running(choice: ExecutorChoice, ledger: StudyLedger) -> Iterator[Executor]:
     """Start the executor. If a private Ray does not start, the local workers take its place."""
-    try:
-        executor = _start(TuneExecutor if choice.is_tune else LocalExecutor, choice, ledger)
-    except ExecutorError as error:
-        if not choice.hardware:
-            raise
-        log.warning(f"{str(error).splitlines()[0]} The study runs on local workers.")
-        executor = _start(LocalExecutor, choice, ledger)
-    is_finished = False
-    try:
-        yield executor
-        is_finished = True
-    finally:
-        executor.close(is_finished)
-
-
-def _start(kind: type[Executor], choice: ExecutorChoice, ledger: StudyLedger) -> Executor:
-    executor = kind(ledger.plan, ledger.store, choice.options)
-    if choice.hardware:
-        executor.hardware = choice.hardware
-    try:
-        executor.start()
-    except BaseException:
-        executor.close(is_finished=False)
-        raise
-    return executor
+    hardware = choice.hardware or Hardware(cpus=0)
+    kinds: list[type[Executor]] = [TuneExecutor, LocalExecutor]
+    for kind in kinds if choice.is_tune else kinds[1:]:
+        with kind(ledger.plan, ledger.store, choice.options, hardware) as executor:
+            try:
+                executor.start()
+            except ExecutorError as error:
+                if not choice.hardware:
+                    raise
+                log.warning(f"{str(error).splitlines()[0]} The study runs on local workers.")
+            else:
+                yield executor
+                return

@@ -1,6 +1,5 @@
 """The local executor: worker processes on this machine, which start at once and need no Ray."""
 
-import subprocess
 import threading
 from collections.abc import Mapping
 from functools import partial
@@ -21,7 +20,6 @@ class _WorkerProcess:
 
     def __init__(self, environment: Mapping[str, str], folder: Path) -> None:
         self._output = TemporaryFile(dir=folder)  # noqa: SIM115
-        self.process: subprocess.Popen[bytes]
         self.process, self._connection = start_child(
             "trainables.worker.worker",
             environment,
@@ -43,11 +41,6 @@ class _WorkerProcess:
             backlog.recover(pack.number, f"{last_words}The worker ended with status {status}.")
             return False
         return True
-
-    def close(self) -> None:
-        self.process.wait()
-        self._connection.close()
-        self._output.close()
 
 
 class LocalExecutor(Executor):
@@ -83,7 +76,6 @@ class LocalExecutor(Executor):
                 with self._lock:
                     self._workers.pop(slot, None)
                     self._janitor.watch(*(one.process.pid for one in self._workers.values()))
-                worker.close()
 
     def _start_worker(self, slot: int) -> None:
         cards = self.hardware.card_ids

@@ -17,7 +17,7 @@ from ray.tune.search import Searcher
 from replicate.executors.backlog import Backlog, Batch
 from replicate.executors.base import ExecutorError
 from replicate.executors.cluster import SECONDS_BETWEEN_NOTICES, Wait
-from replicate.executors.packing import report_seconds
+from replicate.executors.scheduling import report_seconds
 from replicate.options import RunOptions
 from trainables.errors import InputError
 from trainables.worker.messages import Failure, Task

@@ -22,7 +22,7 @@ from replicate.executors.base import Executor, ExecutorError, worker_environment
 from replicate.executors.cleanup import clean_up
 from replicate.executors.environment import engine_environment, temporary_root
 from replicate.executors.hardware import Hardware
-from replicate.executors.packing import MIN_REPORT_SECONDS
+from replicate.executors.scheduling import MIN_REPORT_SECONDS
 from trainables.errors import InputError
 from trainables.processes import start_child
 from trainables.worker.messages import Failure, Notice

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from replicate.planning.command_code import check_command, command_code
+from replicate.planning.generated_code import check_command, command_code, function_code
 from replicate.planning.registry import MODELS, shipped_spec
 from replicate.planning.study import SourceKeys, Study
 from trainables.errors import InputError
@@ -34,8 +34,6 @@ def find_spec(
         kind, name = "command", f"command: {' '.join(words)}"
         code = command_code(words, study.metrics, folder, included(folder))
     elif function and keys.model == study.model:
-        from replicate.planning.function_code import function_code
-
         kind, name = "notebook", keys.model
         code = function_code(function, folder, included(folder))
     elif keys.hook:

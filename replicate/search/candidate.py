@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import Search, Space
-from replicate.search.medians import Medians
+from replicate.search.scoring import Medians
 from trainables.contract import Run
 from trainables.stopping import StopRule
 from trainables.values import Value

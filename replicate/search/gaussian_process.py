@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize, special
 
-from replicate.search.unit_cube import Floats
+from replicate.search.points import Floats
 
 # Normal priors, as mean and deviation, on the logarithms of the kernel's parameters.
 # Of few dimensions each matters much. A smoother prior would spend the runs on the corners.

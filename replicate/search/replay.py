@@ -15,9 +15,8 @@ from replicate.planning.plan import Condition, Plan
 from replicate.planning.search_space import MAX_REPEATS, MAX_SEEDS, EarlyStopping, Search
 from replicate.reuse.ledger import Ledger
 from replicate.search.candidate import Candidate, Contest, State, make_contests
-from replicate.search.medians import Medians
 from replicate.search.proposals import Proposals
-from replicate.search.scoring import curve_of, mean_score
+from replicate.search.scoring import Medians, curve_of, mean_score
 from replicate.storage.record import Record
 from replicate.storage.store import Files
 from trainables.contract import Run

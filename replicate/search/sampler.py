@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 from replicate.planning.search_space import Search, Space
 from replicate.search.candidate import Candidate, Contest
 from replicate.search.gaussian_process import GaussianProcess
-from replicate.search.points import Point, identity, nearest_untried, rounded
-from replicate.search.unit_cube import Floats, UnitCube
+from replicate.search.points import Floats, Point, UnitCube, identity, nearest_untried, rounded
 
 FEWEST_TO_FIT, MOST_SPREAD_OUT = 4, 8  # candidates before the first fit, by the dimensions
 MOST_FITTED = 128  # as a fit's cost grows with the cube of its candidates

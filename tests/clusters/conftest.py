@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from replicate.storage.locations import place
-from replicate.storage.s3_client import client
+from replicate.storage.s3 import client
 from tests.clusters.servers import S3Server
 
 # Each run logs its start, and then waits until the test lets its seed through.

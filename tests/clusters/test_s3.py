@@ -13,7 +13,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import replicate as api
-from replicate.storage.s3_client import client
+from replicate.storage.s3 import client
 from tests import needs
 from tests.clusters.conftest import N_RUNS
 from tests.clusters.servers import BUCKET, KEYS, READER, free_ports

@@ -14,8 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from replicate.storage.locations import place
-from replicate.storage.s3 import PART_BYTES
-from replicate.storage.s3_client import client
+from replicate.storage.s3 import PART_BYTES, client
 from tests.clusters.servers import BUCKET
 from tests.processes import wait_until
 

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replicate.executors.hardware import Hardware
-from replicate.executors.packing import PACK_SECONDS, Packer
-from replicate.executors.scheduling import Estimate, make_schedule
+from replicate.executors.scheduling import PACK_SECONDS, Estimate, Packer, make_schedule
 from replicate.options import RunOptions, parse_assignments
 from replicate.planning.resolve import make_plan
 from tests.devices import OnDevice, needs_card

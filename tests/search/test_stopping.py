@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import replicate as api
 from replicate.planning.search_space import Search
-from replicate.search.medians import Medians
+from replicate.search.scoring import Medians
 from tests import lab
 from trainables.stopping import Referee, Stopped
 

@@ -1,5 +1,8 @@
-"""Starts a command's program from a run's process, and reads what it prints."""
+"""Starts a command's program from a run's process, and ends a fork as a script would end."""
 
+import atexit
+import gc
+import io
 import os
 import random
 import re
@@ -8,14 +11,15 @@ import select
 import shutil
 import signal
 import sys
+import threading
 import traceback
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from trainables.own import script_end
 from trainables.own.locations import OUR_ROOT, is_users
 from trainables.own.step_log import COMMAND_VARIABLE
 
@@ -139,6 +143,23 @@ def _run_python(target: list[str]) -> int:
         report.stack[:] = [one for one in report.stack if not one.filename.startswith((ours, "<"))]
         print("".join(report.format()), end="", file=sys.stderr)
         status = 1
-    script_end.finish_threads_and_exit_handlers()
-    script_end.flush(script_end.open_files())
+    finish_threads_and_exit_handlers()
+    flush(open_files())
     return status
+
+
+def finish_threads_and_exit_handlers() -> None:
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+
+
+def open_files() -> list[Any]:
+    """Find the files that may hold unwritten output, among the objects that are not frozen."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    return [item for item in gc.get_objects() if type(item) in kinds]
+
+
+def flush(files: Iterable[Any]) -> None:
+    for file in (sys.stdout, sys.stderr, *files):
+        with suppress(Exception):
+            file.flush()

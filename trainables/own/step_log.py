@@ -4,25 +4,17 @@ import json
 import os
 import threading
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
-from trainables.own.items import checked_items
+from trainables.own.curve import Curve, checked_items
 
 COMMAND_VARIABLE = "WORDLEARN_IN_COMMAND"
 ITEMS_PREFIX = "replicate.log_items "  # of the lines in which a command prints its items
 ITEMS_PER_LINE = 1000
 
 
-class Receiver(Protocol):
-    """What gathers a run's reports."""
-
-    def add_step(self, given: Any) -> None: ...
-
-    def add_items(self, columns: Mapping[str, list[Any]]) -> None: ...
-
-
 # By process id, as a DataLoader's workers inherit this and must not report.
-receivers: dict[int, Receiver] = {}
+receivers: dict[int, Curve] = {}
 _one_at_a_time = threading.Lock()
 
 

@@ -26,13 +26,11 @@ from trainables.processes import THREAD_POOLS, Janitor, start_child
 from trainables.worker.compatibility import describe_versions
 from trainables.worker.execution import describe_machine
 from trainables.worker.failures import explain_death
-from trainables.worker.kept_files import keep_files
 from trainables.worker.messages import (
     Checkpoint,
     Event,
     Exited,
     Failure,
-    Forked,
     Notice,
     Outcome,
     Ready,
@@ -41,17 +39,13 @@ from trainables.worker.messages import (
     Task,
     Train,
 )
-from trainables.worker.run_folder import RunFolder
+from trainables.worker.run_folder import RunFolder, keep_files
 
 SECONDS_TO_REPORT_A_HANG = 1
 KEPT_AT_EACH_END = 128 * 2**10
 LOG_BYTES_IN_PROGRESS = 2**13
 # `multiprocessing` adds 32 bytes to TMPDIR for a socket, whose path ends at 103 bytes on macOS.
 MAX_TMPDIR_BYTES = 70
-
-
-class CannotImportError(Exception):
-    """The template process could not load the model."""
 
 
 class RunLog:
@@ -109,7 +103,7 @@ class TemplateProcess:
             assert self._events
             self._events.send_bytes(b"")
 
-    def receive(self, deadline: float | None = None) -> Event | Ready | Forked | Exited | None:
+    def receive(self, deadline: float | None = None) -> Event | Ready | Exited | None:
         """Wait for the next message, and return None if the deadline comes first."""
         while True:
             seconds = 1 if deadline is None else min(max(deadline - time.monotonic(), 0), 1)
@@ -241,11 +235,9 @@ class Isolation:
     def _take(self, message: Any, child: _Child, template: TemplateProcess) -> None:
         timeout = self._task.timeout
         match message:
-            case Forked(pid):
-                child.pid = pid
+            case Started(run_ids, pid):
                 self._janitor.watch(*self._groups(template.pid, pid))
-            case Started(run_ids):
-                child.training, child.began = run_ids, time.monotonic()
+                child.pid, child.training, child.began = pid, run_ids, time.monotonic()
                 child.deadline = child.began + timeout * len(run_ids) if timeout else None
                 self._emit(message)
             case Step(run_id, row):
@@ -341,9 +333,9 @@ class Isolation:
 
         answer = template.receive()
         if isinstance(answer, Failure):
-            raise CannotImportError(self._in_users_terms(str(answer.error)))
+            raise ImportError(self._in_users_terms(str(answer.error)))
         if not isinstance(answer, Ready):
-            raise CannotImportError("importing the model ended its process")
+            raise ImportError("importing the model ended its process")
         template.read_output()
         self._import_log = bytes(template.log)  # a script would print this each time
         self._missed_on_import = take_notes(scratch / "journal")

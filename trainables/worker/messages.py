@@ -8,6 +8,7 @@ and events on. Every run of a pack gets exactly one `Outcome`, as its last event
 dies or sends a `Failure`.
 """
 
+import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -91,13 +92,6 @@ class Ready:
 
 
 @dataclass(frozen=True)
-class Forked:
-    """The runs train in this process, which leads a group of its own."""
-
-    pid: int
-
-
-@dataclass(frozen=True)
 class Exited:
     """The runs' process has ended."""
 
@@ -148,6 +142,7 @@ class Started:
     """A run, or a stack of them, begins to train. The worker keeps this to itself."""
 
     run_ids: Sequence[str]
+    pid: int = field(default_factory=os.getpid)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The folder in which a worker's runs train, one after another, each finding it the same.
+"""The folder in which runs train one after another, and which of their files go to the store.
 
 Its path never changes, because the model's modules remember it from their import.
 """
@@ -8,13 +8,18 @@ import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from trainables.contract import Run
 from trainables.own.code import hash_bytes
+from trainables.worker.messages import Notice, RunFile
 
 # Given to every file of the starting state, so that any write shows, however soon it comes.
 STARTING_TIME_NS = 10**18
 
 Stamps = dict[str, tuple[int, int, int]]  # by path: mode, size and time
+MAX_FILE_BYTES = 2**30  # a file passes through the driver's memory
+MAX_FILES = 10_000
 
 
 class RunFolder:
@@ -89,3 +94,30 @@ class RunFolder:
                     Path(entry).chmod(0o700)
                 yield entry.path, (stat.S_IFDIR, 0, 0)
                 yield from self._scan(entry.path)
+
+
+def keep_files(
+    run: Run[Any], written: Stamps, folder: Path, unkept: list[str]
+) -> Iterator[RunFile | Notice]:
+    """Yield the files to keep, and a notice for any that cannot be. `unkept` gets the unwanted."""
+    count = 0
+    for path, (mode, size, _) in sorted(written.items()):
+        name = os.path.relpath(path, folder).replace("../", "_parent/")
+        name = os.fsencode(name).decode(errors="replace")
+        if not run.keeps(name):
+            unkept.append(name)
+        elif not stat.S_ISREG(mode):
+            yield Notice(f"warning: {name} is not kept, as it is a link or no regular file.")
+        elif size > MAX_FILE_BYTES:
+            yield Notice(
+                f"warning: {name} is not kept, as it is larger than {MAX_FILE_BYTES / 2**30:g} "
+                "GiB. Write such a file to an absolute path of its own, or leave it out of `keep`."
+            )
+        elif (count := count + 1) <= MAX_FILES:
+            Path(path).chmod(mode | stat.S_IRUSR)
+            yield RunFile(run.id, name, Path(path).read_bytes())
+    if count > MAX_FILES:
+        yield Notice(
+            f"warning: of a run's {count:,} files, only the first {MAX_FILES:,} by name are kept. "
+            "Choose some with `keep`, or write an archive."
+        )

@@ -24,7 +24,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainables.own import script_end, tracing
+from trainables.own import program, tracing
 from trainables.own.code import collect
 from trainables.own.code_copy import CodeCopy
 from trainables.own.locations import is_copy, is_users
@@ -32,7 +32,7 @@ from trainables.worker import gpu
 from trainables.worker.data import open_data
 from trainables.worker.execution import Execution
 from trainables.worker.failures import debug, explain_exception
-from trainables.worker.messages import Event, Exited, Failure, Forked, Ready, Started, Task, Train
+from trainables.worker.messages import Event, Exited, Failure, Ready, Started, Task, Train
 from trainables.worker.random_state import LibraryImports
 
 # Once these have computed anything, they wait for threads that a child would lack.
@@ -65,7 +65,8 @@ class Template:
     def _preload(self) -> None:
         """Import what every run would. The list is fixed by the code, and not by earlier runs."""
         task = self._task
-        if task.spec.kind == "command" and task.gpu_fraction:  # it gets a new interpreter
+        # A command on a GPU gets a new interpreter, and `rerun` has only one run.
+        if (task.spec.kind == "command" and task.gpu_fraction) or task.is_attached:
             return
         shipped = [(name, ()) for name in task.libraries if task.spec.shipped]
         with suppress(Exception):  # then each run meets the error itself
@@ -88,7 +89,7 @@ class Template:
     def _settle(self) -> Ready:
         """Note what a child must be given back, or cannot share."""
         has_open_files = len(_file_offsets()) > 2  # beside the journal and the crash report
-        self._files = script_end.open_files() if has_open_files else []
+        self._files = program.open_files() if has_open_files else []
         self._flush()
         self._offsets = _file_offsets()
         self._can_fork = _can_fork()
@@ -121,7 +122,7 @@ class Template:
         """Train the runs, and end this process as a script would end."""
         pid, task, seeds = os.getpid(), self._task, {run.id: run.seed for run in request.runs}
 
-        def send(event: Event | Forked) -> None:
+        def send(event: Event) -> None:
             if os.getpid() != pid:  # a fork of the user's has returned from their function
                 os._exit(0)
             if isinstance(event, Started):
@@ -129,7 +130,6 @@ class Template:
             events.send_bytes(pickle.dumps(event))
 
         try:
-            send(Forked(pid))
             self._tracer.read_only = str(request.data.parent) if request.data else ""
             model, data = pickle.loads(request.model), open_data(request.data)
             device = gpu.claim(task.gpu_fraction)
@@ -140,7 +140,7 @@ class Template:
                 send(outcome)
                 if outcome.run_id != request.runs[-1].id:
                     events.recv_bytes()  # the worker has taken this run's log and files
-            script_end.finish_threads_and_exit_handlers()
+            program.finish_threads_and_exit_handlers()
             self._flush()
         except BaseException:
             traceback.print_exc()
@@ -175,7 +175,7 @@ class Template:
                 raise ImportError(f"its copy of {' or '.join(code.watched)} differs")
 
     def _flush(self) -> None:
-        script_end.flush(self._files)
+        program.flush(self._files)
         self._libc.fflush(None)
 
 

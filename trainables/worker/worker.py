@@ -23,7 +23,7 @@ from trainables.worker.compatibility import describe_versions, differences
 from trainables.worker.data import open_data
 from trainables.worker.execution import Execution
 from trainables.worker.gpu_probe import BUSY, probe
-from trainables.worker.isolation import CannotImportError, Isolation
+from trainables.worker.isolation import Isolation
 from trainables.worker.messages import (
     Checkpoint,
     Event,
@@ -128,7 +128,7 @@ class Worker:
                 self._tasks[pack.source] = pack.task()
                 _check_fit(self._tasks[pack.source])
             self.train(self._tasks[pack.source], runs, self._emit, checkpoint_of)
-        except CannotImportError as error:  # or this node would fail every run, and the fastest
+        except ImportError as error:  # or this node would fail every run, and the fastest
             self._refuse(f"{error}. {INSTALL_ADVICE}")
         except InputError as error:
             self._refuse(str(error))

@@ -231,9 +231,9 @@ def test_init_copies_the_example_and_overwrites_nothing(replicate):
 
 NOTEBOOK = """
 import analysis, os, ray, replicate
-os.environ["RAY_TEST_NODE"] = "7"
+os.environ["TEST_NODE"] = "7"
 ray.init("local", num_cpus=2, include_dashboard=False)
-os.environ["RAY_TEST_NODE"] = "8"  # which a private Ray would pass on
+os.environ["TEST_NODE"] = "8"  # which a private Ray would pass on
 first = replicate.run("mine.toml", seeds=2)
 open("analysis.py", "w").write("X = 22")
 second = replicate.run("mine.toml", seeds=2)
@@ -248,7 +248,7 @@ assert replicate.load("results/mine").runs.equals(second.runs)
 def test_a_notebook_with_its_own_ray_and_analysis_module_runs_a_study_twice(tmp_path):
     write(
         "import analysis, os\ndef train(seed):\n"
-        "    node = int(os.environ['RAY_TEST_NODE'])\n"
+        "    node = int(os.environ['TEST_NODE'])\n"
         "    return {'x': analysis.X, 'node': node}",
         **{"analysis.py": "X = 1"},
     )

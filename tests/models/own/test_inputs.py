@@ -164,13 +164,11 @@ def test_status_and_report_show_what_is_stored_and_a_dry_run_changes_nothing(rep
     assert "0 stored, 1 to do" in replicate("run", "lab/mine.toml", "--dry-run")[1]
 
 
-def test_an_edit_while_the_study_runs_never_mixes_two_states(replicate, computed, monkeypatch):
-    write_reader("read(far('n.txt'))", "seeds = 4")
+def test_an_edit_while_the_study_runs_never_mixes_two_states(replicate, computed):
+    edit = "def edit(): Path('/proc/self/root' + far('n.txt')).write_text('2')"  # which is not seen
+    write_reader("(seed == 2 and edit()) or read(far('n.txt'))", "seeds = 4", edit)
     outside("n.txt", "1")
-    with monkeypatch.context() as patch:
-        edit = lambda *_: len(computed) == 2 and outside("n.txt", "2")  # noqa: E731
-        patch.setattr("replicate.cli.progress.BatchProgress.advance", edit)
-        status, printed = replicate("run", "lab/mine.toml")
+    status, printed = replicate("run", "lab/mine.toml")
     assert status == replicate("report")[0] == 1
     assert f"while the study ran, {outside('n.txt')} has changed" in printed
     assert api.load("results/mine").runs.x.tolist() == [2, 2]

@@ -260,14 +260,13 @@ def test_a_long_log_keeps_its_start_and_end(replicate):
     assert f"[{10**6 + 24 - 2 * KEPT_AT_EACH_END:,} bytes are left out here]" in log
 
 
-def test_keep_chooses_files_and_none_is_dropped_unsaid(replicate, computed, monkeypatch):
-    monkeypatch.setattr("trainables.worker.kept_files.MAX_FILE_BYTES", 10)
+def test_keep_chooses_files_and_none_is_dropped_unsaid(replicate, computed):
     model = """
         import os
         def train(seed):
             os.mkdir("out")
-            for name, size in (("out/best.pt", 1), ("huge.pt", 11), (".notes", 0)):
-                open(name, "w").write("x" * size)
+            for name, size in (("out/best.pt", 1), ("huge.pt", 2**30 + 1), (".notes", 0)):
+                open(name, "w").truncate(size)
             return {"score": 1}
         """
     write(model, 'keep = ["*.pt"]')
