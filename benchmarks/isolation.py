@@ -13,7 +13,7 @@ from pathlib import Path
 from replicate.executors.base import make_task, worker_environment
 from replicate.options import RunOptions
 from replicate.planning.resolve import make_plan
-from replicate.storage.store import Store
+from trainables.reads.observer import Surroundings
 from trainables.worker.messages import Outcome
 from trainables.worker.worker import Worker
 
@@ -55,7 +55,7 @@ def isolated_milliseconds(folder):
     """Return the median time from one outcome to the next, on one worker."""
     options = RunOptions(seeds=RUNS, store=str(folder / "results"))
     plan = make_plan(str(folder / "study.toml"), options)
-    task, times = make_task(plan.sources[0], None, Store(options.store)), []
+    task, times = make_task(plan.sources[0], None, Surroundings()), []
 
     def note(event):
         if isinstance(event, Outcome):

@@ -20,9 +20,11 @@ from replicate.storage.writer import Writer
 from replicate.study_ledger import StudyLedger
 from trainables.contract import Run
 from trainables.errors import unknown_name
+from trainables.reads.observer import Surroundings
 from trainables.worker.messages import Event, Outcome
 
 SECONDS_BETWEEN_PROGRESS = 1
+FILES_NAMED = 5
 SECONDS_BETWEEN_TABLES = 20
 TABLES_SHARE_OF_TIME = 0.02
 
@@ -43,11 +45,9 @@ class Collector:
         self.ledger, self.writer, self.listener = ledger, writer, listener
         self._publisher, self._recomputes = publisher, options.recompute
         plan = ledger.plan
+        around = Surroundings(plan.study.observe, str(ledger.store.root.absolute()))
         self._recorder = writer.retry_during_outage(
-            lambda: Recorder(plan.sources, ledger, writer, bool(options.address))
-        )
-        self._recorder.clashes.recall_leftovers(
-            ledger.earlier.all_records() if ledger.earlier else ()
+            lambda: Recorder(plan.sources, ledger, writer, around, bool(options.address))
         )
         self._progress, self._slow_written = ProgressWatch(ledger, ledger.slow), dict(ledger.slow)
         self._began = time.monotonic()
@@ -87,6 +87,11 @@ class Collector:
 
     def sum_up(self) -> None:
         elapsed = timedelta(seconds=round(time.monotonic() - self._began))
+        if names := sorted(self._recorder.project_files):
+            more = f" and {len(names) - FILES_NAMED} more" if names[FILES_NAMED:] else ""
+            log.info(
+                f"Runs read these files of the project: {', '.join(names[:FILES_NAMED])}{more}"
+            )
         log.info(f"Computed {self._computed} in {elapsed}; {self._failed} failed.")
 
     def _why_search_must_stop(self) -> str | None:

@@ -17,7 +17,7 @@ from replicate.search.replay import SearchReplay
 from replicate.storage.record import condition_of
 from replicate.storage.store import Store
 from trainables.contract import Run
-from trainables.own.fingerprints import UNSTABLE
+from trainables.reads.fingerprints import UNSTABLE
 
 
 class StudyLedger(Ledger):

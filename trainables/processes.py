@@ -18,7 +18,9 @@ THREAD_POOLS = (
 # The child imports its module by name, so that what it pickles can be found by its parent.
 ENTRY = "from trainables.processes import enter_child; enter_child()"
 JANITOR = """exec 3<&0
-(while read -r line; do groups=$line; done <&3; kill -KILL $groups; rm -rf "$@") &"""
+(while read -r line; do groups=$line; done <&3
+[ -n "$0" ] && marked=$(grep -lzxF -- "$0" /proc/[0-9]*/environ | cut -d/ -f3)
+kill -KILL $groups $marked; rm -rf "$@") &"""
 
 
 def start_child(
@@ -56,9 +58,10 @@ class Janitor:
     It waits for a pipe to close, so it also acts after SIGKILL.
     """
 
-    def __init__(self, *paths: Path) -> None:
+    def __init__(self, *paths: Path, mark: str = "") -> None:
+        """Processes that have `mark`, as NAME=VALUE, in their environment are killed too."""
         theirs, self._pipe = os.pipe()
-        command, quiet = ["/bin/sh", "-c", JANITOR, "sh", *map(str, paths)], subprocess.DEVNULL
+        command, quiet = ["/bin/sh", "-c", JANITOR, mark, *map(str, paths)], subprocess.DEVNULL
         subprocess.call(command, stdin=theirs, stdout=quiet, stderr=quiet, start_new_session=True)
         os.close(theirs)
 

@@ -51,6 +51,11 @@ class ModelSpec:
         """Whether each run is one call or one program, which gets its data as a path."""
         return self.kind in ("function", "notebook", "command")
 
+    @property
+    def script(self) -> str:
+        """What stays the same when the model, or a command's options, are edited."""
+        return " ".join(self.name.split()[:3]) if self.kind == "command" else self.name
+
     @cached_property
     def model(self) -> Model[Any, Any]:
         """The model itself. Only a class needs `code` to name and tabulate its stored runs."""

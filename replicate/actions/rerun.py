@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import tempfile
 from contextlib import closing
 from dataclasses import replace
@@ -18,13 +19,21 @@ from replicate.reuse.decisions import SET_ASIDE, Decisions
 from replicate.reuse.freshness import Changes, InputCheck
 from replicate.reuse.ledger import Ledger
 from replicate.reuse.recorder import Recorder, make_record
-from replicate.storage.input_lists import CODE, InputLists, current_roots, stored_code, stored_spec
+from replicate.storage.input_lists import (
+    CODE,
+    InputLists,
+    current_roots,
+    redactor_for,
+    stored_code,
+    stored_spec,
+)
 from replicate.storage.locations import place
 from replicate.storage.record import Record
 from replicate.storage.store import Store
 from replicate.storage.writer import Writer
 from trainables.contract import Run
 from trainables.errors import InputError
+from trainables.reads.observer import Surroundings
 from trainables.spec import ModelSpec
 from trainables.stopping import StopRule
 from trainables.worker.messages import Event, Outcome
@@ -38,12 +47,23 @@ def _same_stop(record: Record) -> StopRule:
     return StopRule(last, 1, {curve["step"][-1]: math.inf})
 
 
+def _observes(store: Store, model: str) -> bool:
+    """Whether no study of this model has turned observing off."""
+    headers = [header for folder in list_folders(store) if (header := folder.header())]
+    return all(
+        header.study.observe
+        for header in headers
+        if model in (one.spec.name for one in header.sources)
+    )
+
+
 class Rerun:
     """A stored run, with the model and the data to compute it again."""
 
     def __init__(self, store: Store, id_prefix: str, data: str | None, is_current: bool) -> None:
         self._store, self._lists, self._decisions = store, InputLists(store), Decisions(store)
         self.stored = stored = max(reversed(store.find(id_prefix)), key=self._likelihood)
+        self._around = Surroundings(_observes(store, stored.model), str(store.root.absolute()))
         self.values = json.loads(stored.parameters)
         spec = self._find_spec(is_current)
         if unknown := self.values.keys() - spec.model.list_parameters().keys():
@@ -66,15 +86,17 @@ class Rerun:
     def changes(self) -> Changes:
         """List the inputs that differ from those of the stored run."""
         code = self.source.spec.code
-        restored = {f"module:{path}" for path in code.earlier_sources} if code else set()
         found = self._check.changes(self.stored)
-        return {key: now for key, now in found.items() if key not in restored}
+        if not code:
+            return found
+        paths = {key: os.path.normpath(Path(code.folder, key.partition(":")[2])) for key in found}
+        return {key: now for key, now in found.items() if paths[key] not in code.earlier_sources}
 
     def compute(self, debugs: bool) -> tuple[Record, list[Event]]:
         """Train the run with this terminal as its input and output."""
         events: list[Event] = []
         with tempfile.TemporaryDirectory() as folder:
-            task = make_task(self.source, data_files(self.source, Path(folder)), self._store)
+            task = make_task(self.source, data_files(self.source, Path(folder)), self._around)
             task = replace(task, cpus=self.stored.cpus, is_attached=True, debugs=debugs)
             with closing(Worker(worker_environment(Path(folder)))) as worker:
                 try:
@@ -89,7 +111,7 @@ class Rerun:
         ledger.track([self.run])
         self._store.create()
         with Writer(self._store, RunOptions.wait_for_store) as writer:
-            recorder = Recorder([self.source], ledger, writer, on_cluster=False)
+            recorder = Recorder([self.source], ledger, writer, self._around, on_cluster=False)
             for event in events:
                 recorder.add(event)
             recorder.flush()
@@ -116,7 +138,9 @@ class Rerun:
             spec = shipped_spec(spec.name)
             is_same = inputs and set(inputs.fingerprints.values()) == {str(spec.model.version)}
         elif inputs and not is_current:
-            return with_code(spec, stored_code(self._store, inputs))
+            return with_code(
+                spec, stored_code(self._store, inputs, redactor_for(inputs)), self._around
+            )
         else:
             spec = self._todays_spec()
             is_same = spec.model.version == stored.model_version

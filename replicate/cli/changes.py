@@ -7,10 +7,11 @@ from itertools import starmap
 from replicate.cli.console import out
 from replicate.reuse.decisions import SET_ASIDE
 from replicate.reuse.freshness import UNRECORDED, Changes
+from replicate.storage.input_lists import OBSERVED
 from replicate.storage.record import Record
 from trainables.errors import plural
-from trainables.own import fingerprints as kinds
 from trainables.own.code import COMMAND_MODULE, FUNCTION_MODULE
+from trainables.reads import fingerprints as kinds
 
 CHANGES_LISTED = 8
 
@@ -21,6 +22,8 @@ def describe_change(key: str, now: str = "") -> str:
         return "they were set aside, to be computed again"
     if key == UNRECORDED:
         return "they have no record of what they read, as format 1 kept none"
+    if key in OBSERVED:
+        return "they may have read more than format 2 recorded"
     if name.startswith(COMMAND_MODULE):
         return "the command or its [metrics] have changed"
     if name.startswith(FUNCTION_MODULE):
@@ -31,6 +34,9 @@ def describe_change(key: str, now: str = "") -> str:
         return f"the code of the model {name} has changed"
     if kind == kinds.VARIABLE:
         return f"the environment variable {name} has changed"
+    if kind == kinds.VARIABLES:
+        return f"an environment variable that starts with {name} has changed"
+    name = name.removeprefix("./")
     if kind == kinds.LISTING:
         return f"the folder {name} holds other files"
     return f"{name} is gone" if now == kinds.ABSENT else f"{name} has changed"

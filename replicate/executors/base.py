@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import threading
 import time
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -24,9 +25,11 @@ from replicate.storage.store import Store
 from replicate.storage.writer import unsent_folder
 from trainables.contract import Run, public_values
 from trainables.errors import InputError
-from trainables.own.fingerprints import folder_stamps
+from trainables.hashing import walk_files
 from trainables.own.locations import import_path
 from trainables.processes import THREAD_POOLS, Janitor
+from trainables.reads.observer import Surroundings
+from trainables.reads.project_view import take_inventory
 from trainables.worker.compatibility import software
 from trainables.worker.data import DataFiles
 from trainables.worker.messages import Event, Failure, Notice, Outcome, Task, TaskFile
@@ -56,6 +59,7 @@ class Executor(ABC):
         self._plan, self._store, self._options, self.hardware = plan, store, options, hardware
         self._folder = Path(tempfile.mkdtemp(prefix="wl-")).resolve()
         self._janitor = Janitor(self._folder)
+        self._token = uuid.uuid4().hex
         self._inbox: Queue[list[Event]] = Queue()
         self._tasks: dict[tuple[int, float], Callable[[], Task]] = {}
         self._data: dict[object, DataFiles | None] = {}  # functions and commands share theirs
@@ -141,7 +145,7 @@ class Executor(ABC):
             source, options = self._plan.sources[position], self._options
             gpu_libraries = ["torch"] if schedule.gpu_fraction else []
             task = replace(
-                make_task(source, self._data_of(source), self._store),
+                make_task(source, self._data_of(source), self._surroundings(source)),
                 libraries=[*source.model.libraries, *gpu_libraries],
                 cpus=resources_of(source.spec, options)[1],
                 gpu_fraction=schedule.gpu_fraction,
@@ -153,6 +157,15 @@ class Executor(ABC):
             self._tasks[key] = TaskFile(file)
         return self._tasks[key]
 
+    def _surroundings(self, source: Source) -> Surroundings:
+        around = Surroundings(
+            self._plan.study.observe, str(self._store.root.absolute()), self._token
+        )
+        if not (self._options.address and (code := source.spec.code)):
+            return replace(around, snapshots=str(self._folder / "snapshots"))
+        folders = {str(Path(code.folder, name).parent) for name in code.files}
+        return replace(around, inventory=take_inventory(set(filter(os.path.isdir, folders))))
+
     def _data_of(self, source: Source) -> DataFiles | None:
         key = source.data.path if source.spec.is_plain else source.keys
         if key not in self._data:
@@ -160,9 +173,9 @@ class Executor(ABC):
         return self._data[key]
 
 
-def make_task(source: Source, data: DataFiles | None, store: Store) -> Task:
+def make_task(source: Source, data: DataFiles | None, around: Surroundings) -> Task:
     model, spec = source.model, replace(source.spec)  # without the model that it has cached
-    return Task(spec, pickle.dumps(model), data, model.libraries, store=str(store.root.absolute()))
+    return Task(spec, pickle.dumps(model), data, model.libraries, surroundings=around)
 
 
 def data_files(source: Source, folder: Path) -> DataFiles | None:
@@ -173,7 +186,7 @@ def data_files(source: Source, folder: Path) -> DataFiles | None:
         return None
     named = path.resolve() if path.is_dir() else path
     parent, entry = named.parent, named.name
-    names = [f"{entry}/{name}" for name in folder_stamps(str(path)) or ()]
+    names = [os.path.relpath(file, parent) for file in walk_files(str(named))]
     sizes = {name: (parent / name).stat().st_size for name in (names if path.is_dir() else [entry])}
     copy = DataFiles(parent, entry, sizes).copied_to(folder)
     if source.model.load_data(path)[1].hash != source.data.hash:

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,6 @@ SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 PICKLE = f"{FUNCTION_MODULE}.pickle"
 SOURCE = """\
 import importlib, pathlib, pickle
-NAMED = {paths!r}
 train, assigned = pickle.loads(pathlib.Path({pickle!r}).read_bytes())
 for (module, name), value in assigned.items():
     setattr(importlib.import_module(module), name, value)
@@ -139,7 +139,8 @@ def function_code(function: Callable[..., Any], folder: Path, included: Sequence
             "object inside the function."
         ) from error
     code = _with_modules(collect(folder, "", "", included, watched=()), describer.modules)
-    source = SOURCE.format(paths=sorted(describer.paths), pickle=PICKLE)
+    source = SOURCE.format(pickle=PICKLE)
+    code = replace(code, secrets=describer.secrets)
     return code.with_file(PICKLE, content, identity).with_entry(FUNCTION_MODULE, source)
 
 

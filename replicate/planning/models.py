@@ -13,7 +13,8 @@ from replicate.planning.study import SourceKeys, Study
 from trainables.errors import InputError
 from trainables.own.code import Code, collect
 from trainables.own.locations import OURS
-from trainables.own.probe import probe
+from trainables.probe import probe
+from trainables.reads.observer import Surroundings
 from trainables.spec import Kind, ModelSpec
 
 
@@ -23,6 +24,7 @@ def find_spec(
     study_folder: Path,
     parameters: Collection[str],
     function: Callable[..., Any] | None = None,
+    store: str = "",
 ) -> ModelSpec:
     """Describe a model as it is today. `function` is the study's model, if Python gave one."""
     folder = study_folder.resolve()
@@ -50,14 +52,17 @@ def find_spec(
         study_folder=str(study_folder.absolute()),
         parameters=list(parameters),
     )
-    return with_code(spec, code, study.timeout)
+    return with_code(spec, code, Surroundings(study.observe, store), study.timeout)
 
 
 def with_code(
-    spec: ModelSpec, code: Code | Callable[[], Code], timeout: float | None = None
+    spec: ModelSpec,
+    code: Code | Callable[[], Code],
+    around: Surroundings,
+    timeout: float | None = None,
 ) -> ModelSpec:
     """Import a user's code, and complete the description with what that shows."""
-    found = probe(spec.name, code, spec.kind == "hook", timeout)
+    found = probe(spec, code, around, timeout)
     entry, kind = f"{found.code.module}:{found.code.attribute}", spec.kind
     if kind == "hook":
         entry = shipped_spec(spec.shipped).entry

@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 
 from trainables.own.locations import OURS, is_users
+from trainables.reads.redaction import secrets_among
 
 # What says where a class was written, or is made anew from the rest.
 INCIDENTAL = {"__dict__", "__weakref__", "__firstlineno__", "_abc_impl", "__slotnames__"}
@@ -57,7 +58,7 @@ class Describer(pickle._Pickler):
         self._hash = hashlib.sha256()
         super().__init__(SimpleNamespace(write=self._hash.update), protocol=4)
         self.modules: set[str] = set()
-        self.paths: set[str] = set()
+        self.secrets: dict[str, str] = {}
         self._entered: dict[int, tuple[int, Any]] = {}
 
     def digest(self, value: Any) -> str:
@@ -66,8 +67,8 @@ class Describer(pickle._Pickler):
 
     def memoize(self, obj: Any) -> None:
         """Whether two equal texts or tuples are one object differs between kernels."""
-        if isinstance(obj, str) and obj.startswith(("/", "~/")) and "\n" not in obj:
-            self.paths.add(obj)
+        if isinstance(obj, dict):  # such as a function's globals, or an object's attributes
+            self.secrets |= secrets_among(obj.items())
         if not isinstance(obj, str | bytes | tuple):
             super().memoize(obj)  # type: ignore[misc]
 
@@ -113,11 +114,15 @@ class Describer(pickle._Pickler):
         names = {one.argval for one in instructions if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         imported = (one.argval for one in instructions if one.opname == "IMPORT_NAME")
         self.modules.update(filter(None, imported))
-        scope = function.__globals__
+        scope, cells = (
+            function.__globals__,
+            [cell.cell_contents for cell in function.__closure__ or ()],
+        )
+        self.secrets |= secrets_among(zip(function.__code__.co_freevars, cells, strict=True))
         return (
             function.__code__,
             {name: scope[name] for name in sorted(names & scope.keys())},
-            [cell.cell_contents for cell in function.__closure__ or ()],
+            cells,
             [function.__defaults__, function.__kwdefaults__, vars(function)],
         )
 

@@ -106,9 +106,14 @@ def _find_sources(
 ) -> list[Source]:
     """Describe each model once, and load each data set once per model."""
     models = list(dict.fromkeys(keys._replace(data=None) for keys in study.all_source_keys()))
-    parameters = study.named_parameters()
+    parameters, store = study.named_parameters(), str(place(options.store).absolute())
     find = partial(
-        find_spec, study=study, study_folder=folder, parameters=parameters, function=function
+        find_spec,
+        study=study,
+        study_folder=folder,
+        parameters=parameters,
+        function=function,
+        store=store,
     )
     with ThreadPoolExecutor(PARALLEL_IMPORTS) as pool:  # each imports in a subprocess
         specs = dict(zip(models, (pool.map if models[1:] else map)(find, models), strict=True))
@@ -124,7 +129,7 @@ def _find_sources(
             location = str(folder / named.path if isinstance(named, LocalPlace) else named)
         if study.compares_models and spec.signature and spec.signature.data == "none":
             location = None
-        store, data = (str(place(one).absolute()) for one in (options.store, location or "."))
+        data = str(place(location or ".").absolute())
         if (
             spec.is_plain
             and location

@@ -3,24 +3,19 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from replicate.planning.study import SourceKeys
 from replicate.planning.values import ParameterRules
-from replicate.storage.input_lists import CODE
+from replicate.storage.input_lists import CODE, OBSERVED
 from replicate.storage.locations import place
 from trainables.contract import DataInfo, Model
-from trainables.own.fingerprints import SHIPPED_MODEL
-from trainables.own.inputs import Inputs, watch_call
+from trainables.reads.fingerprints import SHIPPED_MODEL
 from trainables.released import RELEASES
 from trainables.spec import ModelSpec
 from trainables.values import Scalar, Value, frozen
-
-UNSTORED = Field(exclude=True)
 
 
 @dataclass(frozen=True)
@@ -57,25 +52,15 @@ class Source:
     data: DataInfo
     ids: IdScheme
 
-    # The rest is needed only to compute runs, and a source read from a study's folder lacks it.
-    data_set: Annotated[Any, UNSTORED] = None
-    data_inputs: Annotated[Any, UNSTORED] = None  # the `Inputs` of a user's `load_data`
+    data_set: Annotated[Any, Field(exclude=True)] = None  # which a study's folder does not keep
 
     @classmethod
     def load(cls, keys: SourceKeys, spec: ModelSpec, location: str | None) -> "Source":
         """Load the data set at a path or URL, or else the model's built-in one."""
-        model, inputs = spec.model, Inputs()
         found = None if location is None else place(location).absolute()
-        file = found.local_file() if found else None
-        if spec.kind == "class" and spec.code:
-            with TemporaryDirectory() as scratch:
-                (data_set, info), inputs = watch_call(
-                    model.load_data, file, spec.code, Path(scratch)
-                )
-        else:
-            data_set, info = model.load_data(file)
+        data_set, info = spec.model.load_data(found.local_file() if found else None)
         info = replace(info, path=str(found)) if found else info
-        return cls(keys, spec, info, IdScheme.first_of(spec), data_set, inputs)
+        return cls(keys, spec, info, IdScheme.first_of(spec), data_set)
 
     @property
     def model(self) -> Model[Any, Any]:
@@ -89,7 +74,8 @@ class Source:
     def code_fingerprints(self) -> dict[str, str]:
         if self.spec.code is None:
             return {f"{SHIPPED_MODEL}:{self.spec.name}": str(self.model.version)}
-        return {f"{CODE}:{name}": value for name, value in self.spec.code.hashes.items()}
+        hashes = {f"{CODE}:{name}": value for name, value in self.spec.code.hashes.items()}
+        return hashes | OBSERVED
 
     def with_ids_of(self, ids: IdScheme, parameters: Collection[str]) -> "Source":
         """Return the source under the ids of an earlier version, which had these parameters."""

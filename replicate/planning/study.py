@@ -54,6 +54,7 @@ class Study(BaseModel):
     caveat: str = ""  # shown beside every result
     include: list[str] = []  # files that travel with a user's model
     keep: list[str] | None = None  # patterns for the files of a run that are kept; None means all
+    observe: bool = True  # whether the kernel reports what a run reads, where it can
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)  # seconds per run
     seeds: int = Field(default=1, ge=1)
     max_seeds: int | None = Field(default=None, ge=2)  # open claims double their seeds up to this

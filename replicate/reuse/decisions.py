@@ -26,6 +26,7 @@ class Decisions:
         self._accepted: dict[str, list[Changes]] = defaultdict(list)
         self._pruned: dict[str, list[str]] = {}  # the names of deleted files, by their folder's key
         self._failed_alone: set[str] = set()  # the keys of records
+        self.files_with_secrets: set[str] = set()  # their keys
         for name, decision in store.documents("decisions").items():
             self._apply(name, decision)
 
@@ -54,6 +55,10 @@ class Decisions:
         """Keep that a search's run has failed again, with no other run beside it."""
         return self._decide({"failed_alone": [record.key]})
 
+    def note_secrets(self, keys: list[str]) -> Files:
+        """Keep that these files of runs hold a secret, which may be unknown by their export."""
+        return self._decide({"with_secrets": keys})
+
     def prune(self, names_by_folder: dict[str, list[str]]) -> Files:
         return self._decide({"pruned": names_by_folder}) if names_by_folder else {}
 
@@ -77,6 +82,7 @@ class Decisions:
     def _apply(self, name: str, decision: dict[str, Any]) -> None:
         self._set_aside |= dict.fromkeys(decision.get("set_aside", ()), name)
         self._failed_alone.update(decision.get("failed_alone", ()))
+        self.files_with_secrets.update(decision.get("with_secrets", ()))
         self._pruned |= decision.get("pruned", {})
         for group in decision.get("accepted", ()):
             for key in group["records"]:

@@ -2,15 +2,16 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from replicate.storage.input_lists import CODE, InputList, InputLists
 from replicate.storage.record import Record
-from trainables.own import fingerprints as kinds
-from trainables.own.code import hash_bytes
-from trainables.own.fingerprints import ABSENT, fingerprint
+from trainables.hashing import hash_bytes
 from trainables.own.locations import is_within
+from trainables.reads import fingerprints as kinds
+from trainables.reads.fingerprints import ABSENT, fingerprint_all
+from trainables.reads.outside_files import author_of
 
 UNRECORDED = "unrecorded:"  # the change in a run of which nobody knows what it read
 
@@ -73,43 +74,47 @@ class InputCheck(Check):
             return {UNRECORDED: hash_bytes(repr(sorted(self._code.items())).encode())}
         then = inputs.fingerprints
         changes = {key: now for key, now in self._code.items() if then.get(key) != now}
-        for key in then.keys() - self._code.keys():
-            if (now := self._change_in(key, then[key], inputs.roots)) is not None:
+        places = {key: self._places(key, inputs.roots) for key in then.keys() - self._code.keys()}
+        wanted = {pair for pairs in places.values() for pair in pairs if pair[0] != CODE}
+        self._now |= fingerprint_all(wanted - self._now.keys())
+        for key, pairs in places.items():
+            if (now := self._change_in(key, then[key], pairs)) is not None:
                 changes[key] = now
         return dict(sorted(changes.items()))
 
-    def _change_in(self, key: str, then: str, roots: Sequence[str]) -> str | None:
+    def _change_in(self, key: str, then: str, places: list[tuple[str, str]]) -> str | None:
         kind, _, name = key.partition(":")
         if kind == CODE:
             return ABSENT
-        if kind in (kinds.NAMED, kinds.SEEN) and name in self._outputs:
+        # What runs make outside their folders is no input of theirs.
+        if name in self._outputs and kind == kinds.FOUND:
             return None
-        places = self._places(name, roots) if kind in kinds.PATH_KINDS else [name]
-        states = [self._fingerprint(kind, place) for place in places]
+        if kind == kinds.CACHED and author_of(name):
+            return None
+        states = [self._now[place] for place in places]
         present = [state for state in states if state != ABSENT]
         if kind == kinds.LISTING and name in self._outputs:
-            # Runs have made this folder, or have added to it.
+
             def names(listing: str) -> str:
                 found = set() if listing == ABSENT else set(listing.split("/"))
                 return "/".join(sorted(found - self._outputs[name] - {""}))
 
             then, present = names(then), [names(state) for state in states[:1]]
         if not present:
-            return None if then == ABSENT or kind == kinds.MADE else ABSENT
+            return None if then == ABSENT or kind == kinds.CACHED else ABSENT
         now = next((state for state in present if state != then), None)
         return hash_bytes(os.fsencode(now)) if now is not None and kind == kinds.LISTING else now
 
-    def _places(self, path: str, roots: Sequence[str]) -> Iterator[str]:
-        """Yield a path, and where it would lead if the project or a package has moved."""
-        yield path
+    def _places(self, key: str, roots: Sequence[str]) -> list[tuple[str, str]]:
+        """Give an input's kind and path, and where that leads if the project or a package moved."""
+        kind, _, path = key.partition(":")
+        if kind not in kinds.PATH_KINDS:
+            return [(kind, path)]
+        if path.startswith("."):
+            return [(kind, os.path.normpath(f"{self._roots[0]}/{path}"))]
         moves = [(roots[0], self._roots[0])] if roots[0] != self._roots[0] else []
         for old in set(roots[1:]) - set(self._roots):
             if is_within(path, old):
                 moves += [(old, new) for new in self._roots[1:] if new not in roots]
-        for old, new in moves:
-            yield os.path.normpath(f"{new}/{os.path.relpath(path, old)}")
-
-    def _fingerprint(self, kind: str, name: str) -> str:
-        if (kind, name) not in self._now:
-            self._now[kind, name] = fingerprint(kind, name)
-        return self._now[kind, name]
+        moved = [os.path.normpath(f"{new}/{os.path.relpath(path, old)}") for old, new in moves]
+        return [(kind, place) for place in (path, *moved)]

@@ -2,31 +2,44 @@
 
 import json
 import logging
+import os
 import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from safetensors.numpy import save
 
 from replicate.planning.source import Source
-from replicate.reuse.clashes import Clashes, is_clash
-from replicate.reuse.decisions import SET_ASIDE
 from replicate.reuse.freshness import InputCheck
 from replicate.reuse.ledger import Ledger
-from replicate.storage.input_lists import CODE, InputList, current_roots, make_archive
+from replicate.storage.input_lists import (
+    CODE,
+    InputList,
+    current_roots,
+    make_archive,
+    paths_of,
+    secret_holders,
+)
+from replicate.storage.locations import place
 from replicate.storage.record import Record, condition_of
 from replicate.storage.store import checkpoint_key, weights_key
 from replicate.storage.writer import Writer
 from trainables.contract import Arrays, Result, Run
-from trainables.own import fingerprints as kinds
-from trainables.own.fingerprints import fingerprint, stamp
-from trainables.own.inputs import Inputs
+from trainables.hashing import stamp
 from trainables.own.locations import OUR_ROOT
-from trainables.worker.messages import Checkpoint, Event, Outcome, RunFile
+from trainables.probe import observe_loading
+from trainables.reads import fingerprints as kinds
+from trainables.reads.accesses import MET
+from trainables.reads.fingerprints import fingerprint
+from trainables.reads.inputs import Inputs
+from trainables.reads.observer import Surroundings
+from trainables.reads.redaction import Redactor, is_private_file
+from trainables.worker.messages import Checkpoint, Event, Outcome, RunFile, Underway
 
 WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
 UNCHECKED_NAMED = 5
@@ -69,25 +82,30 @@ class Recorder:
     """Stores what each event brings, with the inputs by which a later command can check it."""
 
     def __init__(
-        self, sources: Sequence[Source], ledger: Ledger, writer: Writer, on_cluster: bool
+        self,
+        sources: Sequence[Source],
+        ledger: Ledger,
+        writer: Writer,
+        around: Surroundings,
+        on_cluster: bool,
     ) -> None:
         self._sources, self._ledger, self._writer = sources, ledger, writer
-        self._on_cluster, self._began_ns = on_cluster, time.time_ns()
+        self._around, self._on_cluster, self._began_ns = around, on_cluster, time.time_ns()
         self._archives = {f"code/{name}" for name in ledger.store.file("code").entries()}
         self._lists: dict[tuple[int, str], InputList] = {}  # by source, and the inputs' digest
+        self._faults: dict[str, str] = {}  # why no run with a list may be stored, by its id
         self._unchecked: set[str] = set()
+        self.project_files: set[str] = set()  # that runs have read, though no study lists them
+        self._writers: dict[str, str] = {}  # the run that wrote each path outside its folder
         self._run_folders: dict[str, str] = {}
         self._read_before_checkpoint: dict[str, Inputs] = {}
         self._checkpointed = ledger.store.run_ids_in("checkpoints")
         self._commit_of, self._stored_code = cache(_describe_commit), cache(self._store_code)
-        self.clashes = Clashes()
-        for record in ledger.records.values():
-            self.clashes.recall(record, self._check(record.run_id).lists.of(record), on_cluster)
-        self.clashes.recall_leftovers(
-            record
-            for record in ledger.all_records()
-            if record.writes and (is_clash(record) or ledger.changes(record))
-        )
+        self._data_inputs = cache(self._observe_loading)
+        self._redactor, self._environments_secrets = Redactor(), Redactor()
+        for code in filter(None, {source.spec.code for source in sources}):
+            self._redactor.add(code.secrets)
+            self._redactor.learn(code.files)
 
     def usable_checkpoints(self, run_ids: set[str]) -> set[str]:
         """Of these runs, pick those with a checkpoint whose inputs are unchanged."""
@@ -101,7 +119,11 @@ class Recorder:
             # A folder for each record, so that computing a run again replaces no file.
             new = f"files/{event.run_id}/{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
             folder = self._run_folders.setdefault(event.run_id, new)
-            self._writer.put(f"{folder}/{event.name}", event.content)
+            self._writer.put(key := f"{folder}/{event.name}", event.content)
+            if self._redactor.names_in(event.content):
+                self._writer.put_all(self._ledger.decisions.note_secrets([key]))
+        elif isinstance(event, Underway):
+            return replace(event, log=self._redactor.redact_text(event.log))
         return self._add_outcome(event) if isinstance(event, Outcome) else event
 
     def flush(self) -> None:
@@ -127,11 +149,17 @@ class Recorder:
         self._checkpointed.add(run_id)
 
     def _add_outcome(self, outcome: Outcome) -> Outcome:
-        """Record an outcome, and return it: as a failure, if the run has met another."""
-        run = self._ledger.runs[outcome.run_id]
+        """Record an outcome, and return it without secrets, and failed if it cannot count."""
+        run, result = self._ledger.runs[outcome.run_id], outcome.result
         source, inputs = self._sources[run.source], self._input_list(run.id, outcome.inputs)
         if inputs and self._check(run.id).lists.add(inputs):
             self._writer.add_input_list(inputs)
+        if fault := inputs and self._find_fault(outcome, inputs):
+            cause = f"{result.error}\n" if result.status == "failed" else ""
+            result = Result("failed", error=cause + fault)
+        redact = self._redactor.redact_text
+        result = replace(result, error=result.error and redact(result.error))
+        outcome = replace(outcome, result=result, log=redact(outcome.log))
         record = make_record(
             source,
             run,
@@ -141,27 +169,23 @@ class Recorder:
             log=self._writer.add_log(run.id, outcome.log) if outcome.log else None,
             run_folder=self._run_folders.pop(run.id, None),
         )
-        victims = self.clashes.add(record, inputs) if source.spec.code else {}
-        if reason := victims.pop(run.id, None):
-            record = _as_failure(record, reason)
-            outcome = replace(outcome, result=Result("failed", error=record.error))
-        self._keep(record)
-        self._fail_earlier_runs(victims)
-        if outcome.result.weights:
-            self._keep_weights(outcome.result.weights, record)
-        return outcome
-
-    def _keep(self, record: Record) -> None:
         self._ledger.add(record)
         self._writer.add_record(record)
+        if result.weights:
+            self._keep_weights(result.weights, record)
+        return outcome
 
-    def _fail_earlier_runs(self, victims: dict[str, str]) -> None:
-        for run_id, reason in victims.items():
-            record = self._ledger.records.get(run_id)
-            if record and record.status != "failed":
-                self._writer.put_all(self._ledger.decisions.set_aside([record]))
-                self._ledger.withdraw(record, {SET_ASIDE: ""})
-                self._keep(replace(_as_failure(record, reason), finished_at=datetime.now(UTC)))
+    def _find_fault(self, outcome: Outcome, inputs: InputList) -> str | None:
+        """Find what only the driver can see, as it hears from all nodes and has the project."""
+        run_id, writers = outcome.run_id, self._writers
+        met = [path for path in paths_of(inputs, kinds.FILE) if path in writers] if writers else []
+        writers |= {path: run_id for path, is_open in outcome.writes.items() if not is_open}
+        if others := [path for path in met if writers[path] != run_id]:
+            return MET.format(others[0])
+        texts = [value for value in outcome.result.metrics.values() if isinstance(value, str)]
+        if names := self._environments_secrets.names_in("\n".join(texts).encode(errors="replace")):
+            return f"A result of the run holds the secret {names[0]}, which would be in its tables."
+        return self._faults.get(inputs.id)
 
     def _keep_weights(self, weights: Arrays, record: Record) -> None:
         about = {name: str(getattr(record, name)) for name in WEIGHTS_METADATA}
@@ -193,33 +217,58 @@ class Recorder:
         if earlier := self._read_before_checkpoint.get(run_id):
             inputs = Inputs({**earlier.fingerprints, **inputs.fingerprints}, inputs.sources)
         if (key := (position, inputs.digest)) not in self._lists:
-            inputs |= source.data_inputs
-            sources = {path.lstrip("/"): content for path, content in inputs.sources.items()}
+            inputs |= self._data_inputs(position)
+            found, missed = self._as_seen_here(inputs, source)
+            bare = InputList(found | source.code_fingerprints, current_roots(code))
+            self.project_files.update(
+                key[len("file:./") :]
+                for key, value in found.items()
+                if key.startswith("file:./") and value != kinds.ABSENT
+            )
+            self._redactor.learn(inputs.sources)
+            self._redactor.learn_from_disk(secret_holders(bare))
+            sources = {
+                path.lstrip("/"): content
+                for path, content in inputs.sources.items()
+                if not is_private_file(path)
+            }
             stored = self._stored_code(position) | {"elsewhere": self._archive(sources)}
-            found = self._as_seen_here(inputs, source) | source.code_fingerprints
-            self._lists[key] = InputList(found, current_roots(code), stored)
+            self._lists[key] = replace(bare, code=stored)
+            if missed:
+                self._faults[self._lists[key].id] = (
+                    f"The run's node lacks {missed[0]}, or has another version. List it under "
+                    "`include`, so that it travels."
+                )
         return self._lists[key]
 
-    def _as_seen_here(self, inputs: Inputs, source: Source) -> dict[str, str]:
-        """Put the driver's view where a node's differs, or the run would be outdated for ever."""
-        found, unchecked = {}, []
+    def _observe_loading(self, position: int) -> Inputs:
+        spec, path = self._sources[position].spec, self._sources[position].data.path
+        if spec.kind != "class":
+            return Inputs()
+        return observe_loading(spec, place(path).local_file() if path else None, self._around)
+
+    def _as_seen_here(self, inputs: Inputs, source: Source) -> tuple[dict[str, str], list[str]]:
+        """Return the fingerprints, and the project's files that a node has seen differently.
+
+        For any other such input the driver's view counts, or the run would be outdated for ever.
+        """
+        assert source.spec.code
+        found, missed, unchecked = {}, list[str](), list[str]()
         for key, value in inputs.fingerprints.items():
             kind, _, name = key.partition(":")
             if kind == kinds.MODULE and _is_hashed_already(name, value, source):
                 continue
             found[key] = value
-            is_compared = self._on_cluster or kind == kinds.VARIABLE
-            if is_compared and (here := fingerprint(kind, name)) != value:
-                times = stamp(name) if kind in kinds.PATH_KINDS else None
-                if not (times and times[2] > self._began_ns):  # or it was edited meanwhile
+            if kind in (kinds.VARIABLE, kinds.VARIABLES):
+                found[key] = fingerprint(kind, name)
+                unchecked += [name] if self._on_cluster and value != found[key] else []
+            elif self._on_cluster:
+                is_path = kind in kinds.PATH_KINDS
+                path = os.path.normpath(Path(source.spec.code.folder, name)) if is_path else name
+                was_edited = is_path and (stamp(path) or [0, 0, 0])[2] > self._began_ns
+                if (here := fingerprint(kind, path)) != value and not was_edited:
                     found[key] = here
-                    unchecked += [name] if self._on_cluster else []
-            elif value == kinds.TOO_LARGE and key not in self._unchecked:
-                self._unchecked.add(key)
-                log.warning(
-                    f"the folder {name} is too large to check as a whole. Only the files that "
-                    "Python sees a run open in it count as inputs."
-                )
+                    (missed if name.startswith(".") else unchecked).append(path)
         if new := [name for name in unchecked if name not in self._unchecked]:
             self._unchecked.update(new)
             more = f" and {len(new) - UNCHECKED_NAMED} more" if new[UNCHECKED_NAMED:] else ""
@@ -227,7 +276,7 @@ class Recorder:
                 f"a node sees {', '.join(new[:UNCHECKED_NAMED])}{more} differently from this "
                 "machine, so a change there cannot be checked. After one, use --recompute."
             )
-        return found
+        return found, missed
 
     def _store_code(self, position: int) -> dict[str, str]:
         spec = self._sources[position].spec
@@ -241,7 +290,9 @@ class Recorder:
         return {"kind": spec.kind, "shipped": spec.shipped} | entry | archives
 
     def _archive(self, files: dict[str, bytes]) -> str:
-        key, content = make_archive(files)
+        key, content = make_archive(
+            {name: self._redactor.redact(one) for name, one in files.items()}
+        )
         if key not in self._archives:
             self._archives.add(key)
             self._writer.put(key, content)
@@ -269,7 +320,3 @@ def _describe_commit(folder: str | None) -> str | None:
 
 def _checkpoint_inputs_key(run_id: str) -> str:
     return f"checkpoints/{run_id}.inputs.json"
-
-
-def _as_failure(record: Record, reason: str) -> Record:
-    return replace(record, status="failed", metrics="{}", items=None, error=reason)

@@ -7,17 +7,23 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 from replicate.storage.record import Record
 from replicate.storage.store import Store
 from trainables.errors import InputError
-from trainables.own.code import Code, hash_bytes
-from trainables.own.fingerprints import SHIPPED_MODEL
+from trainables.hashing import hash_bytes
+from trainables.own.code import Code
 from trainables.own.locations import import_path, is_users
+from trainables.reads.fingerprints import ABSENT, FILE, MODULE, SHIPPED_MODEL
+from trainables.reads.inputs import STORED_SUFFIXES
+from trainables.reads.redaction import Redactor, is_private_file
 from trainables.spec import ModelSpec, kind_of_old_name
 
 CODE = "code"  # the kind of input for the files in `Code.hashes`
+# In the list of every own model's run. Format 2's lists lack it, as they may lack inputs.
+OBSERVED = {"observed:": "yes"}
 
 
 @dataclass(frozen=True)
@@ -84,18 +90,42 @@ def stored_spec(record: Record, inputs: InputList | None) -> ModelSpec:
     return ModelSpec(kind, record.model, shipped, parameters=list(json.loads(record.parameters)))
 
 
-def stored_code(store: Store, inputs: InputList) -> Code:
-    """Rebuild a user's model as it was when it had these inputs."""
+def paths_of(inputs: InputList, *of_kinds: str) -> list[str]:
+    """List the absolute paths of a list's inputs of these kinds, without those that were absent."""
+    keys = [key.partition(":") for key, value in inputs.fingerprints.items() if value != ABSENT]
+    names = [name for kind, _, name in keys if kind in of_kinds]
+    return [os.path.normpath(Path(inputs.roots[0], name)) for name in names]
+
+
+def redactor_for(inputs: InputList) -> Redactor:
+    """Gather the secrets that this machine has today, in the places where a run's could be."""
+    redactor = Redactor()
+    redactor.learn_from_disk(secret_holders(inputs))
+    return redactor
+
+
+def secret_holders(inputs: InputList) -> list[str]:
+    files = [
+        path
+        for path in paths_of(inputs, FILE)
+        if is_private_file(path) or path.lower().endswith(STORED_SUFFIXES)
+    ]
+    return [*paths_of(inputs, CODE, MODULE), *files]
+
+
+def stored_code(store: Store, inputs: InputList, redactor: Redactor | None = None) -> Code:
+    """Rebuild a user's model as it was when it had these inputs. `redactor` puts secrets back."""
 
     def unpack(part: str) -> dict[str, bytes]:
         file = store.file(inputs.code[part])
         try:
             with zipfile.ZipFile(BytesIO(file.read() or b"")) as archive:
-                return {name: archive.read(name) for name in archive.namelist()}
+                files = {name: archive.read(name) for name in archive.namelist()}
         except zipfile.BadZipFile as error:
             raise InputError(
                 f"{file} is missing or damaged. --current uses today's code."
             ) from error
+        return {name: redactor.restore(one) for name, one in files.items()} if redactor else files
 
     included = unpack("included")
     keys = [(key.partition(":"), value) for key, value in inputs.fingerprints.items()]

@@ -1,6 +1,7 @@
 """A file or folder, on disk or on S3."""
 
 import fcntl
+import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from replicate.storage.lease import Lease, LockState
 from trainables.errors import InputError
-from trainables.files import write_whole
+from trainables.files import link_whole, write_whole
 
 
 class Place(ABC):
@@ -28,6 +29,14 @@ class Place(ABC):
     @abstractmethod
     def write(self, content: bytes) -> None:
         """Write the file, which is whole or as before whenever the process dies."""
+
+    @abstractmethod
+    def read_to(self, path: Path) -> None:
+        """Copy the file to a path on this machine, in bounded memory."""
+
+    @abstractmethod
+    def write_from(self, path: Path) -> None:
+        """Write the file as `write` does, from a path that the caller is about to delete."""
 
     @abstractmethod
     def delete(self, prune: bool = False) -> None:
@@ -76,6 +85,13 @@ class LocalPlace(Place):
 
     def write(self, content: bytes) -> None:
         write_whole(self.path, content)
+
+    def read_to(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(self.path, path)
+
+    def write_from(self, path: Path) -> None:
+        link_whole(path, self.path)
 
     def delete(self, prune: bool = False) -> None:
         self.path.unlink(missing_ok=True)

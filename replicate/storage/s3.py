@@ -157,10 +157,15 @@ class S3Place(Place):
             return content.getvalue()
 
     def write(self, content: bytes) -> None:
-        # boto3's threads would hold up an interrupt for as long as the server hangs.
-        config = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES, use_threads=False)
-        with self._doing("write"):
-            client().upload_fileobj(io.BytesIO(content), **self._address, Config=config)
+        self._upload(io.BytesIO(content))
+
+    def read_to(self, path: Path) -> None:
+        with self._doing("read"), whole_file(path) as file:
+            self._download(client().get_object(**self._address), file)
+
+    def write_from(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self._upload(file)
 
     def delete(self, prune: bool = False) -> None:
         with self._doing("delete"):
@@ -223,6 +228,12 @@ class S3Place(Place):
             return client().get_object(**self._address)
         except client().exceptions.NoSuchKey:
             return None
+
+    def _upload(self, file: IO[bytes]) -> None:
+        # boto3's threads would hold up an interrupt for as long as the server hangs.
+        config = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES, use_threads=False)
+        with self._doing("write"):
+            client().upload_fileobj(file, **self._address, Config=config)
 
     def _download(self, found: Any, file: IO[bytes]) -> None:
         # Entering the body itself would give the raw stream, which checks no length.

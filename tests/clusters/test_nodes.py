@@ -114,7 +114,7 @@ import ctypes, os, random, time
 OFFSET = int(open({local!r}).read())
 
 def train(seed, how):
-    print("on", os.environ["RAY_TEST_NODE"])
+    print("on", os.environ["TEST_NODE"])
     resumed = os.path.exists("last.txt")
     open("last.txt", "w").write(str(seed))
     time.sleep(99 if how == "hang" else 0.5)
@@ -132,7 +132,7 @@ def test_two_nodes_isolate_runs_keep_their_output_and_say_what_cannot_be_checked
     shared.write_text("10")
     (disk / "n.txt").write_text("1")  # for the driver's look at the model
     for name in "ab":
-        node = cluster.add_node(hidden=disk, RAY_TEST_NODE=name)
+        node = cluster.add_node(hidden=disk, TEST_NODE=name)
         Path(f"/proc/{node.pid}/root{disk}/n.txt").write_text("100")
     write(
         ON_NODES.format(local=str(disk / "n.txt"), shared=str(shared)),

@@ -54,7 +54,15 @@ def train(seed, x):
     }
 """
 SEARCH = """search = { metric = "score", goal = "maximize", candidates = 16, space.x.uniform = [0, 1] }"""  # noqa: E501
-OURS = {"PWD", "TMPDIR", "CUDA_VISIBLE_DEVICES", "WORDLEARN_JOURNAL", "PYTEST_CURRENT_TEST"}
+OURS = {
+    "PWD",
+    "TMPDIR",
+    "CUDA_VISIBLE_DEVICES",
+    "WORDLEARN_FOLDER",
+    "WORDLEARN_OBSERVER",
+    "WORDLEARN_KERNEL_OBSERVES",
+    "PYTEST_CURRENT_TEST",
+}
 
 
 def test_a_run_finds_the_callers_environment_and_a_search_keeps_its_workers(

@@ -1,10 +1,9 @@
 """Finds the code that a model's import statements reach, hashes it, and packs it for travel.
 
-What it reaches in other ways is found while it runs, by `tracing`.
+What it reaches in other ways is found while it runs, by `trainables.reads`.
 """
 
 import ast
-import hashlib
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from trainables.errors import InputError
+from trainables.hashing import hash_bytes
 from trainables.own.locations import LIBRARY_FOLDERS, OURS
 
 HIDEABLE = ("analysis", "search_spaces")  # packages of ours that no worker needs
@@ -31,8 +31,9 @@ class Code:
     included: Sequence[str]  # of `files`, those that the study named
     watched: Sequence[str]  # packages elsewhere that are hashed, and must be on every node
     hashes: Mapping[str, str]  # of the files, and of the watched packages' modules
-    # To repeat a stored run: what the modules that it loaded from elsewhere held, by their path.
+    # To repeat a stored run: what the further code that it read held, by its path.
     earlier_sources: Mapping[str, bytes] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # a notebook's, by value
 
     @property
     def digest(self) -> str:
@@ -57,10 +58,6 @@ class Code:
         """Add a generated module, whose `train` is the model."""
         code = self.with_file(f"{module}.py", source.encode(), hash_source(source.encode()))
         return replace(code, module=module, attribute="train", watched=[])
-
-
-def hash_bytes(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
 
 
 def hash_source(content: bytes) -> str:

@@ -17,13 +17,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from trainables.errors import InputError
 from trainables.own.code import Code
-from trainables.own.locations import COPY_PREFIX, is_copy, is_users, is_within
-
-LEFT_BEHIND = (
-    "A run's folder has only the modules that import statements name, and the files that the study "
-    "lists under `include`. Reach a file outside the model's folder by `data` or an absolute path."
-)
+from trainables.own.locations import COPY_PREFIX, is_copy, is_users
 
 
 class CodeCopy:
@@ -69,15 +65,8 @@ class CodeCopy:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        """Find a module as Python does, or else where the copy stands for.
-
-        That serves `importlib.import_module` and changes to `sys.path`, which `collect` cannot see.
-        """
+        """Find a module as Python does, and have the user's compiled from source."""
         spec = PathFinder.find_spec(name, path)
-        if spec is None:
-            entries = (os.path.abspath(entry) for entry in path or sys.path)  # noqa: PTH100
-            copies = [entry for entry in entries if is_within(entry, str(self.root))]
-            spec = PathFinder.find_spec(name, list(map(self.in_users_terms, copies)))
         if spec and type(spec.loader) is SourceFileLoader:
             origin = os.path.abspath(spec.loader.path)  # noqa: PTH100
             if is_copy(origin) or is_users(origin):
@@ -114,5 +103,11 @@ def load_class(code: Code) -> Any:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     copy = CodeCopy(code, folder)
     copy.write()
-    with copy.visit() as module:
-        return getattr(module, code.attribute)
+    try:
+        with copy.visit() as module:
+            return getattr(module, code.attribute)
+    except (FileNotFoundError, ModuleNotFoundError) as error:
+        cause = copy.in_users_terms(str(error))
+        raise InputError(
+            f"{cause}. A `Model` class needs `include` for what its import reads."
+        ) from None

@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 from trainables.contract import RESERVED, Context, DataInfo, Model, Parameter, Result, Run
 from trainables.errors import InputError
+from trainables.hashing import hash_file, hash_folder
 from trainables.own import step_log
 from trainables.own.command import Command
 from trainables.own.curve import Curve, Diverged
-from trainables.own.fingerprints import hash_file, hash_folder
 from trainables.own.signature import KINDS, LIST, Argument, Signature, public_name
 from trainables.values import Value, frozen, put_nested, thawed
 

@@ -10,12 +10,15 @@ OUR_ROOT = Path(__file__).resolve().parents[2]
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 COPY_PREFIX = "wordlearn-model-"  # of the folders that hold a copy of a user's code
 
-_PREFIXES = {"", "/usr", "/usr/local", sys.prefix, sys.base_prefix}
+# Python may be reached through a link, as under uv, and then has two names.
+_PYTHONS = {name for one in (sys.prefix, sys.base_prefix) for name in (one, os.path.realpath(one))}
+_PREFIXES = {"", "/usr", "/usr/local", *_PYTHONS}
 _SYSTEM_FOLDERS = (
     *(f"{prefix}/{name}/" for prefix in _PREFIXES for name in ("bin", "sbin", "lib", "lib64")),
-    *(f"{sys.prefix}/{name}/" for name in ("etc", "include", "share")),
+    *(f"{prefix}/{name}/" for prefix in _PYTHONS for name in ("etc", "include", "share", "ssl")),
+    *(f"{prefix}/pyvenv.cfg/" for prefix in _PYTHONS),
     *("/dev/", "/etc/", "/proc/", "/sys/", "/usr/include/", "/usr/local/cuda", "/usr/share/"),
-    *("/var/cache/", "/Library/", "/System/"),
+    *("/var/cache/", "/var/run/", "/run/nscd/", "/run/systemd/", "/Library/", "/System/"),
     sysconfig.get_path("stdlib") + "/",
     *(f"{OUR_ROOT}/{package}/" for package in OURS),
 )

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
-from trainables.own.fingerprints import library_release
 from trainables.own.locations import OUR_ROOT
+from trainables.reads.fingerprints import library_release
 
 OUR_CODE = "this project's code"
 

@@ -6,11 +6,13 @@ import sys
 import traceback
 from typing import Any
 
-from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
+from trainables.own.code_copy import CodeCopy
 from trainables.own.locations import OUR_ROOT, is_copy, is_users
 from trainables.own.program import CommandError
 
-SERVICE_FILES = tuple(f"{OUR_ROOT}/trainables/{part}" for part in ("worker/", "own/", "processes"))
+SERVICE_FILES = tuple(
+    f"{OUR_ROOT}/trainables/{part}" for part in ("worker/", "own/", "reads/", "processes")
+)
 
 
 def explain_exception(error: BaseException, copy: CodeCopy | None) -> str:
@@ -19,12 +21,7 @@ def explain_exception(error: BaseException, copy: CodeCopy | None) -> str:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [one for one in report.stack if not one.filename.startswith(SERVICE_FILES)]
     text = "".join(report.format()).rstrip()
-    if not copy:
-        return text
-    missing = str(error.filename or "") if isinstance(error, FileNotFoundError) else "/"
-    if isinstance(error, ModuleNotFoundError) or is_copy(missing) or not missing.startswith("/"):
-        text += f". {LEFT_BEHIND}"
-    return copy.in_users_terms(text)
+    return copy.in_users_terms(text) if copy else text
 
 
 def explain_death(status: int, crash_report: str, timeout: float | None) -> str:

@@ -1,11 +1,8 @@
 """Trains runs in processes of their own, and gathers what each leaves: log, files and inputs."""
 
 import os
-import shutil
 import signal
-import tempfile
 import time
-import uuid
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -17,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from trainables.contract import Result, Run, as_columns
-from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
-from trainables.own.fingerprints import LIBRARY
-from trainables.own.inputs import Inputs, InputWatch, Note, Write, take_notes
+from trainables.own.code_copy import CodeCopy
 from trainables.own.locations import is_copy
-from trainables.own.tracing import JOURNAL_VARIABLE, NOT_COPIED, SITECUSTOMIZE
-from trainables.processes import THREAD_POOLS, Janitor, start_child
+from trainables.processes import THREAD_POOLS, start_child
+from trainables.reads.accesses import Findings
+from trainables.reads.fingerprints import LIBRARY
+from trainables.reads.inputs import Inputs
+from trainables.reads.observer import Observer
+from trainables.reads.redaction import Redactor
 from trainables.worker.compatibility import describe_versions
 from trainables.worker.execution import describe_machine
 from trainables.worker.failures import explain_death
@@ -44,8 +43,11 @@ from trainables.worker.run_folder import RunFolder, keep_files
 SECONDS_TO_REPORT_A_HANG = 1
 KEPT_AT_EACH_END = 128 * 2**10
 LOG_BYTES_IN_PROGRESS = 2**13
-# `multiprocessing` adds 32 bytes to TMPDIR for a socket, whose path ends at 103 bytes on macOS.
-MAX_TMPDIR_BYTES = 70
+UNOBSERVED = (
+    "warning: the kernel does not report what these runs read, so only Python's own reads count. "
+    "Files that compiled code or other programs read cannot be seen, and files beside the script "
+    "need `include`."
+)
 
 
 class RunLog:
@@ -71,7 +73,7 @@ class RunLog:
 class TemplateProcess:
     """The worker's handle on one template process, and on the output of its children."""
 
-    def __init__(self, task: Task, scratch: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, task: Task, observer: Observer, environment: Mapping[str, str]) -> None:
         self.log, self._is_attached = RunLog(), task.is_attached
         # The writing end stays open here, or the pipe would read as ready once all writers end.
         self._output, self._their_output = os.pipe()
@@ -79,13 +81,13 @@ class TemplateProcess:
         self._process, self._control = start_child(
             "trainables.worker.template",
             environment,
-            scratch / "run",
+            observer.scratch / "run",
             None if task.is_attached else self._their_output,
             process_group=None if task.is_attached else 0,
         )
         self.pid = self._process.pid
         self._events: Connection | None = None  # from the child that is training
-        self._control.send((task, scratch))
+        self._control.send((task, observer.scratch, observer.address))
 
     @property
     def is_alive(self) -> bool:
@@ -133,10 +135,13 @@ class TemplateProcess:
         with suppress(OSError):
             (os.kill if self._is_attached else os.killpg)(pid, number)
 
-    def close(self) -> None:
+    def kill(self) -> None:
         if self.is_alive or not self._is_attached:
             self.signal(self.pid, signal.SIGKILL)
         self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
         self._control.close()
         os.close(self._output)
         os.close(self._their_output)
@@ -153,7 +158,6 @@ class _Child:
     deadline: float | None = None
     timeout: float | None = None  # once it has been stopped for that
     steps: dict[str, dict[float, Any]] = field(default_factory=lambda: defaultdict(dict))
-    notes: list[Note] = field(default_factory=list)
     last: Outcome | None = None  # held until the process has ended, and closed its files
 
 
@@ -165,20 +169,18 @@ class Isolation:
     """
 
     def __init__(self, task: Task, within: Path, environment: Mapping[str, str]) -> None:
-        self._task, self._scratch = task, Path(tempfile.mkdtemp("", "", within))
-        self._temporary = self._scratch / "run" / "tmp"
-        self._link = Path(f"/tmp/wl-{uuid.uuid4().hex[:16]}")  # to that folder, if its path is long
-        self._janitor = Janitor(self._scratch, self._link)
-        self._environment = self._environment_of_runs(environment)
-        self._copy = task.spec.code and CodeCopy(task.spec.code, self._scratch / "run")
+        self._task, self._observer = task, Observer(within)
+        self._scratch, self._janitor = self._observer.scratch, self._observer.janitor
+        self._environment = _environment_of_runs(task, self._observer.environment(environment))
+        self._redactor = Redactor(environment)
         self._template: TemplateProcess | None = None
-        self._missed_on_import: list[Note] = []
+        self._copy: CodeCopy | None = None
+        self._preloads, self._has_remarked = task.spec.preloads, False
 
     def close(self) -> None:
         if self._template:
             self._template.close()
-        self._janitor.dismiss()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._observer.close()
 
     def end_of_log(self) -> str:
         """Return the last of what the run under way has printed. Any thread may ask."""
@@ -209,9 +211,10 @@ class Isolation:
     def _supervise(self, request: Train) -> _Child:
         template = self._start_template()
         child = _Child({run.id: run for run in request.runs})
-        if self._watch:
-            values = [value for run in request.runs for value in run.parameters.values()]
-            self._watch.before_runs(values)
+        if self._copy:
+            with self._observer.lock:
+                data_folder = str(request.data.parent) if request.data else ""
+                self._observer.accesses.begin_run(request.runs[0].id, data_folder)
         template.train(request)
         try:
             while not isinstance(message := template.receive(child.deadline), Exited):
@@ -221,13 +224,19 @@ class Isolation:
                 template.signal(child.pid, signal.SIGKILL)
         self._janitor.watch(*self._groups(template.pid))
 
+        if self._copy and self._observer.accesses.run.has_detached:
+            self._observer.end_strays(but=template.pid)
+
         if child.last:
             self._finish(child.last, child, template)
         elif len(child.training) == 1 or not (child.training or child.timeout):
             self._finish(self._failure(message.status, child), child, template)
         else:
+            self._end_observing(has_finished=False)
             self._folder.new_files()
         self._folder.restore()
+        if message.status < 0:  # it may have held a lock that the import made
+            template.kill()
         if (self._scratch / "crash").stat().st_size:
             os.truncate(self._scratch / "crash", 0)
         return child
@@ -244,7 +253,9 @@ class Isolation:
                 child.steps[run_id][row["step"]] = row
                 self._emit(message)
             case Checkpoint():
-                self._emit(replace(message, inputs=self._inputs_so_far(child)[0]))
+                with self._observer.lock:
+                    inputs = self._observer.accesses.inputs_so_far() if self._copy else None
+                self._emit(replace(message, inputs=inputs))
             case Outcome() if len(child.waiting) == 1:
                 child.last = message
             case Outcome():
@@ -273,6 +284,16 @@ class Isolation:
         template.read_output()
         log, template.log = template.log, RunLog(self._import_log)
 
+        seen = self._end_observing(has_finished=result.status != "failed")
+        if seen.faults:
+            result = Result("failed", error=" ".join(seen.faults))
+        for remark in seen.remarks[:1]:
+            if result.status == "failed":
+                result = replace(result, error=f"{result.error} ({remark})")
+            elif not self._has_remarked:
+                self._has_remarked = True
+                self._emit(Notice(f"warning: {remark}"))
+
         unkept: list[str] = []
         written = {path: stamp for path, stamp in self._folder.new_files().items() if is_copy(path)}
         for event in keep_files(run, written, self._copy.folder, unkept) if self._copy else ():
@@ -280,38 +301,30 @@ class Isolation:
                 log.add(f"{event.text}\n".encode())
             self._emit(event)
 
-        inputs, writes = self._inputs_so_far(child)
-        if result.status != "failed":  # whose error says it
-            self._name_files_left_behind(child.notes)
         libraries = list(self._task.libraries)
-        if inputs:
-            keys = [key.partition(":") for key in inputs.fingerprints]
+        if self._copy:
+            keys = [key.partition(":") for key in seen.inputs.fingerprints]
             libraries = sorted(name for kind, _, name in keys if kind == LIBRARY)
+        if result.error:
+            result = replace(result, error=self._in_users_terms(result.error))
         self._emit(
             replace(
                 outcome,
                 result=result,
                 versions=describe_versions(*libraries),
                 log=self._in_users_terms(bytes(log).decode(errors="replace")),
-                inputs=inputs,
-                writes=writes,
+                inputs=seen.inputs,
+                writes=seen.writes,
                 cpus=self._task.cpus,
                 unkept=unkept,
             )
         )
 
-    def _name_files_left_behind(self, notes: Sequence[Note]) -> None:
-        """Warn of files that the run looked for in vain, and that a script would have found."""
-        for note in [*self._missed_on_import, *notes]:
-            if note.kind == NOT_COPIED and not Path(note.name).exists():
-                users = self._in_users_terms(note.name)
-                if Path(users).exists():
-                    self._emit(Notice(f"warning: a run looked for {users}. {LEFT_BEHIND}"))
-        self._missed_on_import = []
-
-    def _inputs_so_far(self, child: _Child) -> tuple[Inputs | None, dict[str, Write]]:
-        child.notes += take_notes(self._scratch / "journal")
-        return self._watch.after_run(child.notes) if self._watch else (None, {})
+    def _end_observing(self, has_finished: bool) -> Findings:
+        if not self._copy:
+            return Findings(Inputs(), {}, [], [])
+        with self._observer.lock:
+            return self._observer.accesses.end(has_finished)
 
     def _start_template(self) -> TemplateProcess:
         """Return the template process, after starting one in a new folder if there is none."""
@@ -319,50 +332,43 @@ class Isolation:
             return self._template
         if self._template:
             self._template.close()
-        task, scratch, code = self._task, self._scratch, self._task.spec.code
-        shutil.rmtree(scratch / "run", ignore_errors=True)
-        self._temporary.mkdir(parents=True)
-        for name in ("journal", "crash"):
-            (scratch / name).write_bytes(b"")
-        if self._copy:
-            self._copy.write()
-        self._folder = RunFolder(scratch / "run", scratch / "backup")
-        self._watch = code and InputWatch(code, str(scratch), task.store)
-        template = self._template = TemplateProcess(task, scratch, self._environment)
+        task = replace(self._task, spec=replace(self._task.spec, preloads=self._preloads))
+        (self._scratch / "crash").write_bytes(b"")
+        self._copy = self._observer.prepare(task.spec.code, task.spec.script, task.surroundings)
+        self._folder = RunFolder(self._scratch / "run", self._scratch / "backup")
+        template = self._template = TemplateProcess(task, self._observer, self._environment)
         self._janitor.watch(*self._groups(template.pid))
 
         answer = template.receive()
-        if isinstance(answer, Failure):
-            raise ImportError(self._in_users_terms(str(answer.error)))
+        seen = self._end_observing(has_finished=True)
         if not isinstance(answer, Ready):
-            raise ImportError("importing the model ended its process")
+            cause = (
+                str(answer.error) if isinstance(answer, Failure) else "the import ended its process"
+            )
+            raise ImportError(self._in_users_terms(" ".join([cause, *seen.faults]).rstrip(".")))
+        if task.spec.kind == "command" and self._preloads and not answer.can_fork:
+            self._preloads = ()  # the script would be forked from a process with threads
+            template.kill()
+            return self._start_template()
+        if self._copy and not self._observer.accesses.kernel_observes:
+            self._emit(Notice(UNOBSERVED))
         template.read_output()
         self._import_log = bytes(template.log)  # a script would print this each time
-        self._missed_on_import = take_notes(scratch / "journal")
-        if self._watch:
-            self._watch.add_import(self._missed_on_import, answer.texts)
         self._folder.remember_start()
         return template
-
-    def _environment_of_runs(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        (hooks := self._scratch / "hooks").mkdir()
-        (hooks / "sitecustomize.py").write_text(SITECUSTOMIZE)
-        temporary = self._temporary
-        if len(os.fsencode(temporary)) > MAX_TMPDIR_BYTES:
-            (temporary := self._link).symlink_to(self._temporary)
-        environment = {**inherited, **dict.fromkeys(THREAD_POOLS, str(self._task.cpus))}
-        environment.pop(JOURNAL_VARIABLE, None)
-        if not self._task.gpu_fraction:
-            environment["CUDA_VISIBLE_DEVICES"] = ""
-        return environment | {
-            "PYTHONHASHSEED": "0",
-            "PYTHONIOENCODING": "utf-8",
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(hooks), inherited.get("PYTHONPATH")])),
-            "TMPDIR": str(temporary),
-        }
 
     def _groups(self, *pids: int) -> Sequence[int]:
         return () if self._task.is_attached else pids
 
     def _in_users_terms(self, text: str) -> str:
-        return self._copy.in_users_terms(text) if self._copy else text
+        return self._redactor.redact_text(self._copy.in_users_terms(text) if self._copy else text)
+
+
+def _environment_of_runs(task: Task, inherited: Mapping[str, str]) -> dict[str, str]:
+    return {
+        **inherited,
+        **dict.fromkeys(THREAD_POOLS, str(task.cpus)),
+        **({} if task.gpu_fraction else {"CUDA_VISIBLE_DEVICES": ""}),
+        "PYTHONHASHSEED": "0",
+        "PYTHONIOENCODING": "utf-8",
+    }

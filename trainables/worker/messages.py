@@ -14,14 +14,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trainables.contract import Result, Run
+from trainables.reads.inputs import Inputs
+from trainables.reads.observer import Surroundings
 from trainables.spec import ModelSpec
 from trainables.worker.data import DataFiles
-
-if TYPE_CHECKING:  # a run's process should load as little as it can
-    from trainables.own.inputs import Inputs, Write
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Task:
     gpu_fraction: float = 0
     checkpoint_seconds: float = float("inf")
     timeout: float | None = None
-    store: str = ""  # which is never an input
+    surroundings: Surroundings = field(default_factory=Surroundings)
     # On a cluster, the driver's versions, which a node must have too.
     software: Mapping[str, str] | None = None
     is_attached: bool = False  # whether the run gets the terminal, as under `rerun`
@@ -88,7 +87,7 @@ class Train:
 class Ready:
     """A template process has imported the model."""
 
-    texts: Sequence[str]  # in the variables of the user's modules, where they may name files
+    can_fork: bool
 
 
 @dataclass(frozen=True)
@@ -112,8 +111,9 @@ class Outcome:
 
     # Only a run in a process of its own has these.
     log: str = ""
-    inputs: "Inputs | None" = None
-    writes: "Mapping[str, Write]" = field(default_factory=dict)  # outside its folder
+    inputs: Inputs | None = None
+    # Its paths outside its folder, and whether other runs may read them, as they may a download.
+    writes: Mapping[str, bool] = field(default_factory=dict)
     unkept: Sequence[str] = ()  # its files that `keep` left out
     timeout: float | None = None  # the limit that stopped it
     cpus: int = 1
@@ -134,7 +134,7 @@ class Checkpoint:
 
     run_id: str
     content: bytes  # safetensors
-    inputs: "Inputs | None" = None  # so far
+    inputs: Inputs | None = None  # so far
 
 
 @dataclass(frozen=True)

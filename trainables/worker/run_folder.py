@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trainables.contract import Run
-from trainables.own.code import hash_bytes
+from trainables.hashing import hash_bytes
 from trainables.worker.messages import Notice, RunFile
 
 # Given to every file of the starting state, so that any write shows, however soon it comes.
@@ -44,6 +44,7 @@ class RunFolder:
 
     def new_files(self) -> Stamps:
         """List the files and links that are new or changed since the last call."""
+        Path(self._root).mkdir(exist_ok=True)  # a run may have removed it
         before, self._reported = self._reported, dict(self._scan(self._root))
         return {
             path: stamp

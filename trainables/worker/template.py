@@ -15,7 +15,6 @@ import signal
 import socket
 import stat
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from functools import wraps
@@ -24,19 +23,20 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trainables.own import program, tracing
+from trainables.own import program
 from trainables.own.code import collect
 from trainables.own.code_copy import CodeCopy
 from trainables.own.locations import is_copy, is_users
+from trainables.reads import tracing
+from trainables.reads.observer import be_observed
 from trainables.worker import gpu
 from trainables.worker.data import open_data
 from trainables.worker.execution import Execution
 from trainables.worker.failures import debug, explain_exception
+from trainables.worker.forking import can_fork
 from trainables.worker.messages import Event, Exited, Failure, Ready, Started, Task, Train
 from trainables.worker.random_state import LibraryImports
 
-# Once these have computed anything, they wait for threads that a child would lack.
-THREADED_LIBRARIES = ("jax", "polars", "tensorflow")
 # What PyTorch imports when a run makes its first optimiser, which takes over a second.
 PYTORCHS_LATE_IMPORTS = ("torch._dynamo",)
 
@@ -44,19 +44,20 @@ PYTORCHS_LATE_IMPORTS = ("torch._dynamo",)
 class Template:
     """The model, loaded and not yet run."""
 
-    def __init__(self, task: Task, scratch: Path) -> None:
+    def __init__(self, task: Task, scratch: Path, address: str) -> None:
         self._task, self._libc, code = task, ctypes.CDLL(None), task.spec.code
         self._copy = CodeCopy(code, scratch / "run") if code else None
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
         faulthandler.enable(os.open(scratch / "crash", os.O_WRONLY | os.O_APPEND))
 
-        package = code.module.partition(".")[0] if code else ""
-        self._tracer = tracing.Tracer(str(scratch / "journal"), package)
         self._libraries = LibraryImports(self._after_import)
         if self._copy:
             self._check_watched_code(self._copy)
-            os.environ[tracing.JOURNAL_VARIABLE] = str(scratch / "journal")
-            self._tracer.start()
+            package, uses_kernel = (
+                self._copy.code.module.partition(".")[0],
+                task.surroundings.uses_kernel,
+            )
+            self._tracer = be_observed(scratch, address, uses_kernel, package)
             self._copy.enter()
         pickle.loads(task.model)  # which imports a shipped model's module
         self._preload()
@@ -88,16 +89,13 @@ class Template:
 
     def _settle(self) -> Ready:
         """Note what a child must be given back, or cannot share."""
-        has_open_files = len(_file_offsets()) > 2  # beside the journal and the crash report
+        has_open_files = len(_file_offsets()) > 1  # beside the crash report
         self._files = program.open_files() if has_open_files else []
         self._flush()
-        self._offsets = _file_offsets()
-        self._can_fork = _can_fork()
+        self._offsets, self._folder, self._can_fork = _file_offsets(), Path.cwd(), can_fork()
         gc.freeze()  # so that a child's collections copy no pages
-        values = _module_values()
-        self._libraries.adopt_unseeded(values)
-        texts = [str(value) for value in values if isinstance(value, str | Path)]
-        return Ready([text for text in texts if text.startswith(("/", "~/"))])
+        self._libraries.adopt_unseeded(_module_values())
+        return Ready(self._can_fork)
 
     def _fork(self, request: Train, control: Connection, events: socket.socket) -> None:
         if not (pid := os.fork()):
@@ -130,7 +128,7 @@ class Template:
             events.send_bytes(pickle.dumps(event))
 
         try:
-            self._tracer.read_only = str(request.data.parent) if request.data else ""
+            os.chdir(self._folder)  # an earlier run may have removed it
             model, data = pickle.loads(request.model), open_data(request.data)
             device = gpu.claim(task.gpu_fraction)
             execution = Execution(model, data, send, device, task.checkpoint_seconds)
@@ -155,13 +153,16 @@ class Template:
 
     def _after_import(self) -> None:
         torch: Any = sys.modules.get("torch")
-        if torch and self._copy and not hasattr(torch.save, "is_watched"):
+        is_needed = (
+            tracing.KERNEL_VARIABLE not in os.environ and tracing.SOCKET_VARIABLE in os.environ
+        )
+        if torch and is_needed and not hasattr(torch.save, "is_watched"):
             torch.save = self._noting_target(torch.save)  # it writes from C++, unseen
 
     def _noting_target(self, save: Any) -> Any:
         @wraps(save)
         def watched(obj: Any, f: Any, *rest: Any, **options: Any) -> Any:
-            self._tracer.note_path(tracing.OVERWRITE, f)
+            self._tracer.report(tracing.CREATE, f)
             return save(obj, f, *rest, **options)
 
         watched.is_watched = True  # type: ignore[attr-defined]
@@ -202,23 +203,6 @@ def _descriptors() -> dict[int, os.stat_result]:
 def _file_offsets() -> dict[int, int]:
     files = [key for key, found in _descriptors().items() if stat.S_ISREG(found.st_mode)]
     return {key: os.lseek(key, 0, os.SEEK_CUR) for key in files if key > 2}
-
-
-def _can_fork() -> bool:
-    """Whether a child would work: not once the import has started CUDA, threads or processes."""
-    if sys.platform != "linux":
-        return False
-    # tqdm's monitor only redraws bars.
-    threads = [one for one in threading.enumerate() if not type(one).__module__.startswith("tqdm")]
-    has_native_threads = len(list(Path("/proc/self/task").iterdir())) > threading.active_count()
-    targets = [os.path.realpath(f"/proc/self/fd/{descriptor}") for descriptor in _descriptors()]
-    multiprocessing = sys.modules["multiprocessing"]
-    return not (
-        len(threads) > 1
-        or multiprocessing.active_children()
-        or (has_native_threads and sys.modules.keys() & THREADED_LIBRARIES)
-        or any(target.startswith(("/dev/nvidia", "/dev/dxg", "/dev/kfd")) for target in targets)
-    )
 
 
 def _module_values() -> list[Any]:

@@ -86,13 +86,6 @@ def test_an_overflow_is_a_divergence():
     assert run().runs.status.item() == "diverged"
 
 
-def test_a_file_that_the_hash_would_miss_is_an_error_not_a_stale_result():
-    write("def train(seed): return {'score': int(open('z.txt').read())}", **{"z.txt": "1"})
-    found = run()
-    assert not found.is_complete
-    assert "`include`" in found.runs.error.item()
-
-
 def test_the_data_files_content_is_part_of_a_runs_id(replicate, computed):
     write("def train(seed, data): return {'score': int(data.read_text())}", 'data = "é n.txt"')
     for text in ("1", "2", "1"):

@@ -6,74 +6,27 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import replicate as api
 from tests.lab import outside, run, write
 from tests.models.own.readers import write_reader
-from trainables.own import fingerprints
+from trainables import hashing
 
 pytestmark = pytest.mark.usefixtures("replicate", "saved", "computed")
 
-READERS = {
-    "open": ("n.txt", "read(far('n.txt'))"),
-    "a link": ("n.txt", "os.symlink(far('n.txt'), 'link') or read('link')"),
-    "a forked pool": ("n.txt", "multiprocessing.Pool(1).apply(read, [far('n.txt')])"),
-    "a new Python": (
-        "n.txt",
-        "int(subprocess.check_output([sys.executable, '-c', f'print(open({far(\"n.txt\")!r}).read())']))",  # noqa: E501
-    ),
-    "a command": ("n.txt", "int(subprocess.check_output(['cat', far('n.txt')]))"),
-    "a constant": ("n.txt", "int(os.popen('cat ' + {path!r}).read())"),
-    "a constant folder": ("n.txt", "int(os.popen('cat ' + {parent!r} + '/n.txt').read())"),
-    "sys.path": ("far.py", "sys.path.append(far('')) or importlib.import_module('far').X"),
-    "a path beside": ("far.py", "sys.path.append('../elsewhere') or __import__('far').X"),
-    "runpy": ("far.py", "runpy.run_path(far('far.py'))['X']"),
-    "a name": ("../lab/plugin.py", "importlib.import_module('plug' + 'in').X"),
-}
 
-
-@pytest.mark.parametrize("way", READERS)
-def test_a_changed_input_is_named_and_computed_again(replicate, computed, way):
-    name, expression = READERS[way]
-    path = Path(os.path.normpath(outside(name)))
-    write_reader(
-        expression.replace("{path!r}", repr(str(path))).replace(
-            "{parent!r}", repr(str(path.parent))
-        )
-    )
-    prefix = "X = " if name.endswith(".py") else ""
-    path.write_text(f"{prefix}1")
+def test_a_changed_input_is_named_and_counts_again_once_it_changes_back(replicate, computed):
+    write_reader("read(far('n.txt'))")
+    path = outside("n.txt", "1")
     assert run().runs.x.item() == 1
-
-    path.write_text(f"{prefix}2")
-    printed = replicate("run", "lab/mine.toml")[1]
-    assert f"{path.parent if way == 'a constant folder' else path} has changed" in printed
+    path.write_text("2")
+    assert f"{path} has changed" in replicate("run", "lab/mine.toml")[1]
     assert api.load("results/mine").runs.x.item() == 2
-
-    path.write_text(f"{prefix}1")  # the first record is valid again
+    path.write_text("1")
     assert (run().runs.x.item(), len(computed)) == (1, 2)
     assert replicate("report")[0] == 0
     assert api.load("results/mine").runs.x.item() == 1
-
-
-def test_readers_that_python_cannot_watch_a_listing_and_an_absent_file(replicate):
-    pd.DataFrame({"n": [1]}).to_parquet(outside("t.parquet"))
-    outside("many/a.wav", "")
-    write_reader(
-        "TABLE.num_rows + 10 * len(glob.glob(far('many/*'))) + 100 * os.path.exists(far('flag'))",
-        top="import pyarrow.parquet\nTABLE = pyarrow.parquet.read_table(far('t.parquet'))",
-    )
-    scores = [run().runs.x.item()]
-    for change in (
-        lambda: pd.DataFrame({"n": [1, 2]}).to_parquet(outside("t.parquet")),
-        lambda: outside("many/b.wav", ""),
-        lambda: outside("flag", ""),
-    ):
-        change()
-        scores.append(run().runs.x.item())
-    assert scores == [11, 12, 22, 122]
 
 
 def test_only_the_runs_that_read_a_file_depend_on_it(computed):
@@ -140,15 +93,14 @@ def test_touching_or_moving_a_project_outdates_nothing_and_an_edit_there_is_seen
 
 def test_a_large_file_is_hashed_again_only_when_its_stamp_changes(monkeypatch):
     path, hashed = outside("large", "x" * 2**18), []
-    digest = fingerprints.hashlib.file_digest
-    monkeypatch.setattr("hashlib.file_digest", lambda *given: hashed.append(1) or digest(*given))
-    monkeypatch.setattr(fingerprints, "SECONDS_TO_SETTLE", -1)
+    read = hashing.read_and_hash
+    monkeypatch.setattr(hashing, "read_and_hash", lambda path: hashed.append(1) or read(path))
+    monkeypatch.setattr(hashing, "SECONDS_TO_SETTLE", -1)
     results = set()
     for is_touched in (False, False, True):
-        monkeypatch.setattr(fingerprints, "_hashes", {})  # as in a new command
         if is_touched:
             os.utime(path, (0, 0))
-        results.add(fingerprints.hash_file(str(path)))
+        results.add(hashing.hash_file(str(path)))
     assert (len(results), len(hashed)) == (1, 2)
 
 
@@ -173,12 +125,6 @@ def test_an_edit_while_the_study_runs_never_mixes_two_states(replicate, computed
     assert f"while the study ran, {outside('n.txt')} has changed" in printed
     assert api.load("results/mine").runs.x.tolist() == [2, 2]
     assert (run().runs.x.tolist(), len(computed)) == ([2] * 4, 6)
-
-
-def test_a_constant_that_names_the_projects_folder_is_no_input(computed):
-    write(f"ROOT, SLASH = {str(Path.cwd())!r}, '/'\ndef train(seed): return {{'x': 1}}")
-    run()
-    assert (run().is_complete, len(computed)) == (True, 1)
 
 
 SUBCLASS = """
@@ -239,16 +185,3 @@ def test_provenance_names_the_users_commit():
         subprocess.run([*git, *command], check=True, capture_output=True)
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)
     assert run().runs.commit.item() == commit[:12]
-
-
-def test_a_parquet_folder_and_a_copy_of_the_environment_are_inputs(monkeypatch):
-    write_reader(
-        "len(pandas.read_parquet(far('parts'))) * int(os.environ.copy().get('TUNE_N', 1))",
-        top="import pandas",
-    )
-    scores = []
-    for rows, factor in ((1, "1"), (2, "1"), (2, "5")):
-        pd.DataFrame({"n": range(rows)}).to_parquet(outside("parts/0.parquet"))
-        monkeypatch.setenv("TUNE_N", factor)
-        scores.append(run().runs.x.item())
-    assert scores == [1, 2, 10]

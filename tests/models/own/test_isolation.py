@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -154,7 +155,8 @@ def test_what_works_in_a_script_works_in_a_run_and_its_children_end_with_it():
             multiprocessing.set_start_method(["fork", "spawn"][seed])
             with ProcessPoolExecutor(2) as pool:
                 total = sum(pool.map(square, range(4)))
-            return {"total": total, "child": subprocess.Popen(["sleep", "99"]).pid}
+            child = subprocess.Popen(["sleep", "99"], start_new_session=seed)
+            return {"total": total, "child": child.pid}
         """,
         "seeds = 2",
     )
@@ -386,8 +388,8 @@ def test_only_the_imports_before_any_other_effect_are_preloaded(monkeypatch, sou
 
 
 def test_an_import_that_hangs_is_named_and_stopped(replicate, monkeypatch):
-    monkeypatch.setattr("trainables.own.probe.SECONDS_UNTIL_NAMED", 1)
-    monkeypatch.setattr("trainables.own.probe.MIN_SECONDS_PER_IMPORT", 1.5)
+    monkeypatch.setattr("trainables.probe.SECONDS_UNTIL_NAMED", 1)
+    monkeypatch.setattr("trainables.probe.MIN_SECONDS_PER_IMPORT", 1.5)
     write("import time\ntime.sleep(1e6)", "timeout = 0.1")
     status, printed = replicate("run", "lab/mine.toml")
     assert (status, "over 1.5 s, and was stopped at my model.py, line 2" in printed) == (2, True)
@@ -413,3 +415,29 @@ def test_a_class_that_promises_weights_and_gives_none_fails_once(replicate, comp
     write("from tests.toy_model import ToyModel\nclass train(ToyModel):\n    has_weights = True")
     status, printed = replicate("run", "lab/mine.toml", "--keep-models")
     assert (status, len(computed), "has no weights to keep" in printed) == (1, 1, True)
+
+
+THREADED = {
+    "lightgbm": "lightgbm.LGBMRegressor(n_estimators=2, n_jobs=2, verbose=-1).fit(X, X[:, 0])",
+    "sklearn.cluster": "sklearn.cluster.KMeans(2, n_init=1).fit(X)",
+    "numba": "numba.njit(lambda x: (x + 1).sum(), parallel=True)(X)",
+    "polars": "polars.DataFrame(X).sort('column_0')",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", THREADED)
+def test_a_library_that_has_used_threads_on_import_does_not_hang(library, monkeypatch):
+    monkeypatch.setattr("replicate.executors.hardware.available_cores", lambda: 2)
+    head = f"import numpy, {library}\nX = numpy.random.rand(9000, 4)\n{THREADED[library]}\n"
+    write(f"{head}def train(seed):\n    {THREADED[library]}\n    return {{'x': 1}}", "timeout = 30")
+    assert run(cpus_per_trial=2).runs.status.item() == "ok"
+
+
+def test_threads_that_start_anew_in_a_child_leave_runs_their_fork():
+    pd.DataFrame({"n": range(9)}).to_parquet(table := outside("t.parquet"))
+    read = f"pyarrow.parquet.read_table({str(table)!r}).num_rows"
+    body = f"def train(seed): return {{'n': {read}, 'template': PID}}"
+    write(f"import os, pyarrow.parquet\nPID = os.getpid()\n{read}\n{body}", "seeds = 3")
+    runs = run(timeout=20).runs
+    assert (runs.n.tolist(), runs.template.nunique()) == ([9] * 3, 1)

@@ -13,7 +13,7 @@ import replicate as api
 from replicate.options import RunOptions
 from replicate.planning.values import _as_written
 from tests.lab import run, write
-from trainables.own import fingerprints
+from trainables import hashing
 from trainables.values import frozen
 from trainables.worker.data import DataFiles
 
@@ -130,11 +130,11 @@ def test_a_folder_counts_by_its_content_and_is_read_only(computed):
 
 
 def test_an_unchanged_folder_is_not_read_again(monkeypatch):
-    write("", **{"set/1": "1", "set/2": "2"})
-    monkeypatch.setattr(fingerprints, "SECONDS_TO_SETTLE", -1)
-    before = fingerprints.hash_folder(Path("lab/set"))
-    monkeypatch.setattr(fingerprints, "_read_and_hash", None)
-    assert fingerprints.hash_folder(Path("lab/set")) == before
+    write("", **{f"set/{number}": "1" for number in range(100)})
+    monkeypatch.setattr(hashing, "SECONDS_TO_SETTLE", -1)
+    before = hashing.hash_folder(Path("lab/set"))
+    monkeypatch.setattr(hashing, "read_and_hash", None)
+    assert hashing.hash_folder(Path("lab/set")) == before
 
 
 def test_workers_on_a_node_share_one_copy_that_came_in_parcels(monkeypatch, tmp_path):

@@ -6,25 +6,27 @@ import logging
 import os
 import re
 import sys
-import tempfile
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from signal import SIGUSR1
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trainables.contract import Model
 from trainables.errors import InputError, last_line, unknown_name
 from trainables.own.code import Code
-from trainables.own.code_copy import LEFT_BEHIND, CodeCopy
+from trainables.own.code_copy import CodeCopy
 from trainables.own.command import Command
 from trainables.own.locations import import_path, is_copy
 from trainables.own.preloading import Import, leading_imports
 from trainables.own.signature import Signature, read_signature
 from trainables.processes import start_child
+from trainables.reads.inputs import Inputs
+from trainables.reads.observer import Observer, Surroundings, be_observed
+from trainables.spec import ModelSpec
 
 SECONDS_UNTIL_NAMED = 10
 # An import may take longer than a run, as it loads the libraries and the data.
@@ -43,26 +45,58 @@ class Findings(NamedTuple):
 
 
 def probe(
-    name: str, code: Code | Callable[[], Code], is_hook: bool, timeout: float | None
+    spec: ModelSpec, code: Code | Callable[[], Code], around: Surroundings, timeout: float | None
 ) -> Findings:
     """Import a model as a worker would. The subprocess also collects the code, if need be."""
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("wb") as output:
-        environment = os.environ | {"PYTHONPATH": import_path()}
-        process, connection = start_child(__name__, environment, Path(folder), output.fileno())
+    with _importing(spec, code, around, timeout) as (findings, _, _):
+        return findings
+
+
+def observe_loading(spec: ModelSpec, data: Path | None, around: Surroundings) -> Inputs:
+    """List what a class's `load_data` reads beside the data set, which is in each run's id."""
+    assert spec.code
+    with _importing(spec, spec.code, around, None) as (_, connection, observer):
+        with observer.lock:
+            observer.accesses.begin_run("", str(data or ""))
+        connection.send(data)
+        _receive(connection)
+        with observer.lock:
+            return observer.accesses.end(has_finished=True).inputs
+
+
+@contextmanager
+def _importing(
+    spec: ModelSpec, code: Code | Callable[[], Code], around: Surroundings, timeout: float | None
+) -> Iterator[tuple[Findings, Connection, Observer]]:
+    with closing(Observer()) as observer, (observer.scratch / "output").open("wb") as output:
+        environment = observer.environment(os.environ | {"PYTHONPATH": import_path()})
+        process, connection = start_child(__name__, environment, observer.scratch, output.fileno())
         try:
-            connection.send((name, code, is_hook))
+            connection.send((replace(spec), code, observer.address, around.uses_kernel))
+            observer.prepare(_receive(connection), spec.script, around)
+            connection.send(None)
             if not connection.poll(SECONDS_UNTIL_NAMED):
                 process.send_signal(SIGUSR1)
-                _await_slow_import(name, connection, Path(folder), timeout)
-            answer: Findings | InputError = connection.recv()
+                _await_slow_import(spec.name, connection, observer.scratch, timeout)
+            answer = connection.recv()
+            with observer.lock:
+                seen = observer.accesses.end(has_finished=True)
+            if seen.faults:
+                raise InputError(f"cannot import {spec.name}: {seen.faults[0]}")
+            if isinstance(answer, InputError):
+                raise InputError(" ".join([str(answer), *seen.remarks]))
+            yield answer, connection, observer
         except (EOFError, ConnectionError):
             last_words = last_line(Path(output.name).read_text(errors="replace"))
-            raise InputError(f"importing {name} ended its process: {last_words}") from None
+            raise InputError(f"importing {spec.name} ended its process: {last_words}") from None
         finally:
             process.kill()
             process.wait()
             connection.close()
-    if isinstance(answer, InputError):
+
+
+def _receive(connection: Connection) -> Any:
+    if isinstance(answer := connection.recv(), InputError):
         raise answer
     return answer
 
@@ -85,10 +119,8 @@ def _await_slow_import(
         )
 
 
-def _examine(name: str, given: Code | Callable[[], Code], is_hook: bool) -> Findings:
-    code = given if isinstance(given, Code) else given()
-    copy = CodeCopy(code, Path.cwd())
-    copy.write()
+def _examine(name: str, copy: CodeCopy, is_hook: bool) -> Findings:
+    code = copy.code
     try:
         module = copy.enter()
     except (Exception, SystemExit) as error:
@@ -133,15 +165,24 @@ def _explain(error: BaseException, name: str, copy: CodeCopy) -> str:
     users = [frame for frame in frames if Path(frame.filename).is_relative_to(copy.folder)]
     if not users:
         return f"cannot import {name}: {cause}"
-    if isinstance(error, FileNotFoundError | ModuleNotFoundError):
-        cause += f" {LEFT_BEHIND}"
     file = Path(users[-1].filename).relative_to(copy.folder)
     return f"cannot import {name} ({file}, line {users[-1].lineno}): {cause}"
 
 
 def main(connection: Connection) -> None:
     faulthandler.register(SIGUSR1, os.open("stack", os.O_WRONLY | os.O_CREAT))
+    spec, given, address, uses_kernel = connection.recv()
     try:
-        connection.send(_examine(*connection.recv()))
+        connection.send(code := given if isinstance(given, Code) else given())
+        connection.recv()  # the copy is written
+        copy = CodeCopy(code, Path("run"))
+        be_observed(Path.cwd(), address, uses_kernel, code.module.partition(".")[0])
+        connection.send(_examine(spec.name, copy, spec.kind == "hook"))
+        data = connection.recv()
+        try:
+            getattr(sys.modules[code.module], code.attribute)().load_data(data)
+        except Exception as error:
+            raise InputError(f"{spec.name} cannot load its data a second time: {error!r}") from None
+        connection.send(None)
     except InputError as refusal:
         connection.send(refusal)
