@@ -10,6 +10,7 @@ NAMES = (
     "nmf",
     "curiosity",
     "isolation",
+    "observing",
     "small",
     "startup",
     "judge",

@@ -133,7 +133,8 @@ class Export:
             return inputs
         code = stored_code(self._ledger.store, inputs)
         travelling = {f"{code.folder}/{name}": content for name, content in code.files.items()}
-        self._redactor.learn(stored := {**travelling, **code.earlier_sources})
+        self._redactor.learn_from_disk(stored := {**travelling, **code.earlier_sources})
+        self._redactor.learn(stored)  # which format 2 stored as they were
         files = {**self._still_there(inputs, code.folder), **stored}
         self._note_private(files, study_folder, Path(code.folder))
         files = {
@@ -170,7 +171,7 @@ class Export:
 
     def _still_there(self, inputs: InputList, folder: str) -> dict[str, bytes]:
         """Read the project's small files that runs were supplied with, if they are unchanged."""
-        found = {}
+        found: dict[str, bytes] = {}
         for key, then in inputs.fingerprints.items():
             path = Path(os.path.normpath(f"{folder}/{key.removeprefix(f'{FILE}:')}"))
             is_small = (

@@ -125,6 +125,8 @@ def stored_code(store: Store, inputs: InputList, redactor: Redactor | None = Non
             raise InputError(
                 f"{file} is missing or damaged. --current uses today's code."
             ) from error
+        if redactor and part == "elsewhere":
+            redactor.learn_from_disk(f"/{name}" for name in files)
         return {name: redactor.restore(one) for name, one in files.items()} if redactor else files
 
     included = unpack("included")

@@ -134,8 +134,9 @@ def test_format_3_keeps_its_repeats_losses_items_and_looks(replicate, computed, 
     monkeypatch.setattr("replicate.search.sampler.propose", None)
     before = api.load("results/bowl")
     after = api.run("bowl.toml", seeds=6, accept_changes=True)
-    assert (computed, after.verdicts.look.item()) == ([], 2)
-    for table in ("runs", "items", "candidates", "search_runs", "verdicts"):
+    lost = set(before.search_runs.query("status == 'failed'").run_id)
+    assert ({run.id for run in computed}, after.verdicts.look.item()) == (lost, 2)
+    for table in ("runs", "items", "candidates", "verdicts"):
         old = getattr(before, table)
         pd.testing.assert_frame_equal(getattr(after, table)[old.columns], old)
 

@@ -35,8 +35,10 @@ def library_of(path: str) -> str | None:
 
 def is_users(path: str) -> bool:
     """Whether an absolute path is neither a library's, the system's nor this project's."""
-    is_system = f"{path}/".startswith(_SYSTEM_FOLDERS) and not path.startswith("/dev/shm/")
-    return not is_system and library_of(path) is None and "/__pycache__" not in path
+    path += "/"
+    if "/site-packages/" in path or "/dist-packages/" in path or "/__pycache__/" in path:
+        return False
+    return not path.startswith(_SYSTEM_FOLDERS) or path.startswith("/dev/shm/")
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -8,14 +8,22 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
-from trainables.hashing import stamp
+from trainables.hashing import Stamp, stamp
 from trainables.own.locations import OUR_ROOT, is_users, is_within
 from trainables.reads import fingerprints as kinds
 from trainables.reads import tracing as access
 from trainables.reads.fingerprints import ABSENT, describe_listing, fingerprint, list_names
-from trainables.reads.inputs import Inputs, Read, code_inputs, file_inputs, variables_in_script
+from trainables.reads.inputs import (
+    Hashes,
+    Inputs,
+    Read,
+    code_inputs,
+    file_inputs,
+    variables_in_script,
+)
 from trainables.reads.outside_files import Author, author_of, note_author, note_end
 from trainables.reads.project_view import OWN, SHARED, STAND_IN, ProjectView
 
@@ -27,16 +35,18 @@ MET = (
     + OWN_FOLDER
 )
 
-# Compiled kernels, fonts, credentials and experiment trackers, none of which decides a result.
-NO_INPUT = re.compile(
-    r"/(\.git|\.nv|\.triton|torch_extensions|\.aws|\.ssh|\.netrc|\.gitconfig|\.?fontconfig|\.fonts|"
-    r"\.(cache|config)/(matplotlib|git|pip|wandb|wordlearn-replicate)|\.matplotlib|huggingface/token|"
-    r"wandb/(run-|debug|latest|settings)[^/]*|mlruns|mlflow\.db[^/]*|hsperfdata_[^/]*)(/|$)|-shm$"
+# Compiled kernels, fonts, credentials, experiment trackers and shared memory decide no result.
+NO_INPUT_FOLDERS = re.compile(
+    r"/(\.git|\.nv|\.triton|torch_extensions|\.aws|\.ssh|\.?fontconfig|\.fonts|\.matplotlib|mlruns|"
+    r"\.(cache|config)/(matplotlib|git|pip|wandb|wordlearn-replicate)|wandb/(run-|latest)[^/]*|"
+    r"hsperfdata_[^/]*|shm/joblib_[^/]*)/"
+)
+NO_INPUT_NAMES = re.compile(
+    r"\.git|\.netrc|\.gitconfig|token|mlruns|mlflow\.db.*|.*-shm|(sem\.|psm_|pym-|nccl-|__KMP).*|"
+    r"torch_\d+_\d+_\d+|cuda\.shm.*|joblib_memmapping.*|hsperfdata_.*"
 )
 # Libraries fill these folders with downloads, and keep them up to date themselves.
-DOWNLOADS = re.compile(
-    r"/(huggingface|torch/hub|\.keras|scikit_learn_data|tensorflow_datasets)(/|$)"
-)
+DOWNLOADS = re.compile(r"/(huggingface|torch/hub|\.keras|scikit_learn_data|tensorflow_datasets)/")
 SECONDS_OF_A_DOWNLOAD = 5  # from a connection to its file, and from that file to its unpacking
 MAX_READS_IN_A_NOTE = 200
 
@@ -48,7 +58,8 @@ class Findings:
     inputs: Inputs
     writes: dict[str, bool]  # its paths outside its folder, and whether other runs may read them
     faults: list[str]  # why its result must not be stored
-    remarks: list[str]
+    remarks: list[str]  # worth a warning, and perhaps the cause if the run has failed
+    causes: list[str]  # only the latter
 
 
 @dataclass
@@ -66,6 +77,7 @@ class _Run:
     mixed: set[str] = field(default_factory=set)  # other runs' files that it has added to
     updated: set[str] = field(default_factory=set)  # outside inputs that it could change
     faults: dict[str, None] = field(default_factory=dict)
+    causes: dict[str, None] = field(default_factory=dict)
     remarks: dict[str, None] = field(default_factory=dict)
     has_detached: bool = False  # whether a process may have left its group
     has_git: bool = False
@@ -86,8 +98,10 @@ class Accesses:
         self._view, self._root, self._project, self._scratch = view, root, project, scratch
         self._import = self.run = _Run(author)
         self._import_inputs = Inputs({"library:python": kinds.library_release("python")})
-        self._hashes: dict[str, str] = {}
-        self._ends = project, scratch, sys.executable, os.__file__, str(OUR_ROOT)
+        self._hashes: Hashes = {}
+        # Resolving a path looks at each folder on the way to it.
+        ends = map(Path, (project, scratch, sys.executable, os.__file__, str(OUR_ROOT)))
+        self._on_the_way = {str(folder) for end in ends for folder in (end, *end.parents)}
         self._data, self._counts = "", True
         self.kernel_observes = False
 
@@ -120,6 +134,9 @@ class Accesses:
             self._counts = True
             if kind == access.RENAME:
                 return self._rename(*(self._resolve(name, follows_last=False) for name in names))
+            if kind == access.LINK:  # by which the file can then be changed
+                source, target = map(self._resolve, names)
+                return self._on_path(access.UPDATE, source) or self._on_path(access.CREATE, target)
             if kind == access.SYMLINK:
                 self.run.links.add(link := self._resolve(names[1], follows_last=False))
                 self.run.repeats.clear()
@@ -171,7 +188,7 @@ class Accesses:
         run.repeats.clear()
         shared = dict.fromkeys(self._import.written, True)
         writes = {path: is_open for path, is_open in (shared | run.written).items() if stamp(path)}
-        return Findings(inputs, writes, list(run.faults), list(run.remarks))
+        return Findings(inputs, writes, list(run.faults), list(run.remarks), list(run.causes))
 
     def _note(self, kind: str, name: str = "") -> None:
         run = self.run
@@ -188,7 +205,8 @@ class Accesses:
     def _resolve(self, given: str, follows_last: bool = True) -> str:
         """Follow `..` and the run's own links, as the kernel is about to."""
         if not (self.run.links or "/.." in given):
-            return "/" + os.path.normpath(given).lstrip("/")
+            is_normal = not ("/." in given or "//" in given or given.endswith("/"))
+            return given if is_normal else "/" + os.path.normpath(given).lstrip("/")
         path, parts, hops = "", given.split("/")[::-1], 0
         while parts:
             if (part := parts.pop()) == "..":
@@ -214,8 +232,11 @@ class Accesses:
         elif self._data and is_within(path, self._data):
             is_sqlites = path.endswith(("-shm", "-wal"))  # which it needs even to read
             is_change = kind in WRITING and not (kind == access.MKDIR and Path(path).exists())
-            return errno.EACCES if is_change and not is_sqlites else 0
-        elif is_within(path, self._scratch) or not is_users(path) or NO_INPUT.search(path):
+            if is_change and not is_sqlites:
+                self.run.causes["The data is read-only, as other runs read it too."] = None
+                return errno.EACCES
+            return 0
+        elif is_within(path, self._scratch) or not _may_be_input(path):
             return 0
         else:
             error = self._outside(kind, path)
@@ -253,7 +274,7 @@ class Accesses:
             was_read = path in run.reads and _has_content(run.reads[path])
             if not (was_read or (kind == access.MKDIR and stamp(self._root + path))):
                 run.own.add(path)
-        elif is_projects and kind != access.APPEND and path not in run.own:
+        elif is_projects and kind != access.APPEND and path not in run.own and _may_be_input(path):
             self._note_read(kind, path, view.source(path), self._relative(path))
         return 0
 
@@ -267,7 +288,7 @@ class Accesses:
         return 0
 
     def _outside(self, kind: str, path: str) -> int:
-        run, is_download = self.run, bool(DOWNLOADS.search(path))
+        run, is_download = self.run, _is_for_downloads(path.rpartition("/")[0])
         if kind == access.LIST:
             if not (is_download or path in run.written):
                 self._note_listing(path, path, list_names(path) if Path(path).is_dir() else None)
@@ -303,7 +324,7 @@ class Accesses:
             run.mixed.discard(path)
 
         if kind != access.CREATE and kind != access.APPEND:
-            self._note_read(kind, path, path, path)
+            self._note_read(kind, path, path, path, before)
         if (
             kind in WRITING
             and path in run.reads
@@ -315,29 +336,26 @@ class Accesses:
             self._note_write(path)
         return 0
 
-    def _note_read(self, kind: str, path: str, source: str, name: str) -> None:
-        # Resolving a path looks at each folder on the way to it.
-        is_on_the_way = any(is_within(end, path) for end in self._ends)
-        if is_on_the_way or not self._is_input(path):
+    def _note_read(
+        self, kind: str, path: str, source: str, name: str, before: Stamp = None
+    ) -> None:
+        if path in self._on_the_way or not self._counts:
             return
         of_input = kinds.FOUND if kind == access.LOOK else kinds.FILE
         if path.endswith(".py"):  # Python may only look at it, and read its compiled form
             of_input = kinds.MODULE
         known = self.run.reads.get(path)
         if not known or (known.kind == kinds.FOUND and of_input != kinds.FOUND):
-            before = stamp(source)
+            before = before or stamp(source)
             if before is None and (size := self._view.size_elsewhere(path)) is not None:
                 self.run.others[f"{kinds.FOUND}:{name}"] = f"{size} bytes"
             else:
                 self.run.reads[path] = Read(of_input, source, before, name)
 
     def _note_listing(self, path: str, name: str, names: list[str] | None) -> None:
-        if self._is_input(path):
+        if self._counts and _may_be_input(path):
             state = ABSENT if names is None else describe_listing(names)
             self.run.others.setdefault(f"{kinds.LISTING}:{name}", state)
-
-    def _is_input(self, path: str) -> bool:
-        return self._counts and is_users(path) and not NO_INPUT.search(path)
 
     def _note_write(self, path: str) -> None:
         run = self.run
@@ -379,7 +397,7 @@ class Accesses:
         """Fail a run that has read a file which it did not make, and then changed it."""
         run = self.run
         for path, read in list(run.reads.items()):
-            if path in run.updated and stamp(path) != read.before:
+            if path in run.updated and not read.is_unchanged():
                 self._note_write(path)
                 self.fail(f"The run read {path} and changed it for other runs. {OWN_FOLDER}")
             elif read.name[0] == "." and _has_content(read) and self._view.was_changed(path):
@@ -397,6 +415,21 @@ class Accesses:
         if path.startswith(f"{self._project}/"):
             return f"./{path.removeprefix(f'{self._project}/')}"
         return f"./{os.path.relpath(path or '/', self._project)}"
+
+
+def _may_be_input(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return is_users(path) and not (_holds_no_input(folder) or NO_INPUT_NAMES.fullmatch(name))
+
+
+@lru_cache(maxsize=2**12)
+def _holds_no_input(folder: str) -> bool:
+    return bool(NO_INPUT_FOLDERS.search(f"{folder}/"))
+
+
+@lru_cache(maxsize=2**12)
+def _is_for_downloads(folder: str) -> bool:
+    return bool(DOWNLOADS.search(f"{folder}/"))
 
 
 def _has_content(read: Read) -> bool:

@@ -23,6 +23,8 @@ SCRIPT_SUFFIXES = (".sh", ".bash", ".r", ".jl", ".pl", ".rb", ".js", ".lua", ".m
 STORED_SUFFIXES = (*SCRIPT_SUFFIXES, ".py", ".toml", ".cfg", ".ini")
 MAX_SCRIPT_BYTES = 2**20
 
+Hashes = dict[str, tuple[Stamp, str]]  # by path
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
@@ -52,40 +54,56 @@ class Read:
     before: Stamp  # of that, as the run found it
     name: str  # in the input's key
 
+    def is_unchanged(self) -> bool:
+        """Go by size and time, as SQLite changes the owner of a file that it only reads."""
+        return (stamp(self.source) or [])[:2] == (self.before or [])[:2]
 
-def file_inputs(reads: Mapping[str, Read], hashes: dict[str, str]) -> Inputs:
-    """Fingerprint files by their originals. `hashes` remembers the snapshots, which stay."""
-    opened = [read for read in reads.values() if read.before and read.kind == kinds.FILE]
-    size = sum(read.before[0] for read in opened if read.before)
-    is_large = len(opened) > hashing.MAX_HASHED_FILES or size > hashing.MAX_HASHED_BYTES
-    unknown = [] if is_large else [read.source for read in opened if read.source not in hashes]
-    snapshots = {read.source for path, read in reads.items() if read.source != path}
-    hashed = hashing.hash_files(source for source in unknown if source not in snapshots)
-    hashes |= {
-        source: hashing.read_and_hash(source)
-        for source in unknown
-        if source in snapshots and Path(source).is_file()
-    }
+
+def file_inputs(reads: Mapping[str, Read], known: Hashes) -> Inputs:
+    """Fingerprint files by their originals. `known` is kept from one run to the next."""
+    opened = [one.before[0] for one in reads.values() if one.before and one.kind == kinds.FILE]
+    is_large = len(opened) > hashing.MAX_HASHED_FILES or sum(opened) > hashing.MAX_HASHED_BYTES
+    if not is_large:
+        _hash_the_unknown(reads, known)
 
     found, sources = {}, {}
     for path, read in reads.items():
         kind = kinds.STAMPED if is_large and read.kind == kinds.FILE else read.kind
-        digest = (
-            (hashes.get(read.source) or hashed.get(read.source)) if kind == kinds.FILE else None
+        if not read.before:
+            state = ABSENT
+        elif kind != kinds.FOUND and not read.is_unchanged() and not Path(read.source).is_dir():
+            state = UNSTABLE
+        elif kind == kinds.FILE and read.source in known:
+            state = known[read.source][1][:20]
+        else:
+            state = fingerprint(kind, read.source)
+        found[f"{kind}:{read.name}"] = state
+        is_script = (
+            read.name[0] == "." and kind == kinds.FILE and path.lower().endswith(STORED_SUFFIXES)
         )
-        state = (
-            ABSENT if not read.before else digest[:20] if digest else fingerprint(kind, read.source)
-        )
-        is_steady = read.source != path or not read.before or stamp(path) == read.before
-        is_steady = is_steady or (kind == kinds.FOUND and state != ABSENT) or Path(path).is_dir()
-        found[f"{kind}:{read.name}"] = state if is_steady else UNSTABLE
-        is_code = kind == kinds.MODULE or (
-            read.name[0] == "." and path.lower().endswith(STORED_SUFFIXES)
-        )
-        if is_code and kind != kinds.FOUND and read.before and read.before[0] < MAX_SCRIPT_BYTES:
+        if (
+            (is_script or kind == kinds.MODULE)
+            and read.before
+            and read.before[0] < MAX_SCRIPT_BYTES
+        ):
             with suppress(OSError):
                 sources[path] = Path(read.source).read_bytes()
     return Inputs(found, sources)
+
+
+def _hash_the_unknown(reads: Mapping[str, Read], known: Hashes) -> None:
+    originals: dict[str, Stamp] = {}
+    for path, read in reads.items():
+        if not read.before or read.kind != kinds.FILE:
+            continue
+        if read.source != path:  # a snapshot, which never changes and which no other command has
+            if read.source not in known and Path(read.source).is_file():
+                known[read.source] = read.before, hashing.read_and_hash(read.source)
+        elif path not in known or known[path][0] != read.before:
+            known.pop(path, None)
+            originals[path] = read.before
+    for path, digest in hashing.hash_files(originals).items():
+        known[path] = originals[path], digest
 
 
 def variables_in_script(path: str, is_executed: bool) -> list[str]:

@@ -148,7 +148,7 @@ class Observer:
             kind, *names = os.fsdecode(one).split("\0")
             with self.lock:
                 if kind == CAN_READ:
-                    answer = int(seccomp.can_read(int(names[0])))
+                    answer = int(seccomp.can_read(*map(int, names)))
                 elif kind == LISTEN:
                     answer, self.accesses.kernel_observes = 0, True
                 else:
@@ -160,7 +160,7 @@ class Observer:
 def be_observed(scratch: Path, address: str, uses_kernel: bool, package: str) -> tracing.Tracer:
     """Have this process, and all that it starts, observed from now on."""
     tracer, listener = tracing.Tracer(address, package), None
-    if uses_kernel and tracer.ask(CAN_READ, str(os.getpid())):
+    if uses_kernel and tracer.ask(CAN_READ, str(os.getpid()), str(id(tracer))):
         listener = seccomp.install_filter()
     if listener:
         tracer.ask(LISTEN, descriptor=listener)

@@ -8,6 +8,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_state_path
@@ -41,8 +42,10 @@ class Author:
 
 def author_of(path: str) -> Author | None:
     """Return the run that last wrote a file, unless someone else has changed it since."""
+    if not os.access(note := _note(path), os.F_OK):
+        return None
     with suppress(OSError, ValueError, TypeError):
-        author = Author(**json.loads(_note(path).read_bytes()))
+        author = Author(**json.loads(Path(note).read_bytes()))
         if (now := stamp(path)) and author.left in (None, now[:2]):
             return author
     return None
@@ -51,9 +54,9 @@ def author_of(path: str) -> Author | None:
 def note_author(path: str, author: Author | None) -> None:
     with suppress(OSError):  # a home folder may be read-only. The driver then sees runs meet
         if author is None:
-            _note(path).unlink()
+            Path(_note(path)).unlink()
             return
-        (note := _note(path)).parent.mkdir(parents=True, exist_ok=True)
+        (note := Path(_note(path))).parent.mkdir(parents=True, exist_ok=True)
         draft = note.with_suffix(f".{os.getpid()}")
         draft.write_text(json.dumps(asdict(author)))
         draft.replace(note)
@@ -67,5 +70,10 @@ def note_end(path: str, author: Author, has_finished: bool) -> None:
         note_author(path, replace(last, left=now[:2], has_finished=has_finished))
 
 
-def _note(path: str) -> Path:
-    return user_state_path("wordlearn-replicate") / "authors" / hash_bytes(os.fsencode(path))
+def _note(path: str) -> str:
+    return f"{_folder(os.environ.get('XDG_STATE_HOME'))}/{hash_bytes(os.fsencode(path))}"
+
+
+@cache
+def _folder(_state_home: str | None) -> str:
+    return str(user_state_path("wordlearn-replicate") / "authors")

@@ -62,8 +62,8 @@ CALLS = (
     Call(82, None, kinds.RENAME, [(None, 0), (None, 1)]),
     Call(264, 38, kinds.RENAME, [(0, 1), (2, 3)]),
     Call(316, 276, kinds.RENAME, [(0, 1), (2, 3)]),
-    Call(86, None, kinds.UPDATE, PLAIN),  # link, by which the file can then be changed
-    Call(265, 37, kinds.UPDATE, AT),
+    Call(86, None, kinds.LINK, [(None, 0), (None, 1)]),
+    Call(265, 37, kinds.LINK, [(0, 1), (2, 3)]),
     Call(88, None, kinds.SYMLINK, [(None, 0), (None, 1)]),
     Call(266, 36, kinds.SYMLINK, [(None, 0), (1, 2)]),
     Call(76, 45, kinds.APPEND, PLAIN),  # truncate
@@ -126,19 +126,45 @@ def install_filter() -> int | None:
     return None
 
 
-def can_read(pid: int) -> bool:
+def can_read(pid: int, address: int) -> bool:
     """Whether this process may read that one's memory, where its calls' paths are."""
-    with suppress(OSError):
-        os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
-        return True
+    with suppress(OSError, AttributeError):
+        return bool(_Memory().read(pid, address, 1))
     return False
+
+
+class _Memory:
+    """Reads other processes' memory."""
+
+    def __init__(self) -> None:
+        self._call = ctypes.PyDLL(None, use_errno=True).process_vm_readv  # which keeps the GIL
+        self._buffer = ctypes.create_string_buffer(PAGE_BYTES)
+        self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), PAGE_BYTES)
+        self._there = (ctypes.c_size_t * 2)()
+        self._one, self._none = ctypes.c_ulong(1), ctypes.c_ulong(0)
+
+    def read(self, thread: int, address: int, size: int) -> bytes:
+        self._there[:] = [address, size]
+        count = self._call(thread, self._here, self._one, self._there, self._one, self._none)
+        if count < 0:
+            raise OSError(ctypes.get_errno(), "process_vm_readv")
+        return ctypes.string_at(self._buffer, count)
+
+    def text(self, thread: int, address: int) -> str:
+        """Read page by page, as the next one may not be mapped."""
+        text, end, _ = self.read(thread, address, PAGE_BYTES - address % PAGE_BYTES).partition(
+            b"\0"
+        )
+        if not end:
+            text += self.read(thread, address + len(text), PAGE_BYTES).partition(b"\0")[0]
+        return os.fsdecode(text)
 
 
 class Listener:
     """Takes the paused calls, and lets each go on or fail."""
 
     def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
+        self.descriptor, self._memory = descriptor, _Memory()
         self._importing: dict[int, int] = {}  # by thread, the calls until its listing counts again
         with suppress(OSError):  # Linux 6.6
             fcntl.ioctl(descriptor, SET_FLAGS, WAKE_ON_THIS_CORE)
@@ -165,23 +191,24 @@ class Listener:
                 accesses.fail(
                     "The run started a program whose reads cannot be seen. Set observe = false."
                 )
-        with suppress(FileNotFoundError):
-            fcntl.ioctl(
-                self.descriptor, ANSWER, RESPONSE.pack(ticket, 0, -error, 0 if error else GO_ON)
-            )
+        try:
+            response = RESPONSE.pack(ticket, 0, -error, 0 if error else GO_ON)
+            fcntl.ioctl(self.descriptor, ANSWER, response)
+        except FileNotFoundError:  # the thread has been killed
+            return
 
     def _decode(self, thread: int, call: Call, arguments: list[int]) -> tuple[str, ...] | None:
         kind = call.kind
         try:
             if kind == kinds.CONNECT:
-                return kind, _host(_read(thread, arguments[1], 24))
-            paths = [_path(thread, arguments, operand) for operand in call.operands]
+                return kind, _host(self._memory.read(thread, arguments[1], 24))
+            paths = [self._path(thread, arguments, operand) for operand in call.operands]
             if kind == kinds.SYMLINK:  # whose target is relative to the link
-                paths[0] = _text(thread, arguments[0])
+                paths[0] = self._memory.text(thread, arguments[0])
             elif kind in (OPEN, OPEN_HOW):
                 flags = arguments[(call.operands[0][1] or 0) + 1]
                 flags = (
-                    int.from_bytes(_read(thread, flags, 8), sys.byteorder)
+                    int.from_bytes(self._memory.read(thread, flags, 8), sys.byteorder)
                     if kind == OPEN_HOW
                     else flags
                 )
@@ -201,28 +228,14 @@ class Listener:
                 del self._importing[thread]
         return (kind, *paths) if all(paths) else None
 
-
-def _read(thread: int, address: int, size: int) -> bytes:
-    memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
-    try:
-        return os.pread(memory, size, address)
-    finally:
-        os.close(memory)
-
-
-def _text(thread: int, address: int) -> str:
-    text, end, _ = _read(thread, address, 256).partition(b"\0")
-    return os.fsdecode(text if end else _read(thread, address, PAGE_BYTES).partition(b"\0")[0])
-
-
-def _path(thread: int, arguments: list[int], operand: Operand) -> str:
-    folder, position = operand
-    path = "." if position is None else _text(thread, arguments[position])
-    if not path or path.startswith("/"):
-        return path
-    descriptor = AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
-    start = "cwd" if descriptor == AT_FDCWD else f"fd/{descriptor}"
-    return f"{os.readlink(f'/proc/{thread}/{start}')}/{path}"  # noqa: PTH115
+    def _path(self, thread: int, arguments: list[int], operand: Operand) -> str:
+        folder, position = operand
+        path = "." if position is None else self._memory.text(thread, arguments[position])
+        if not path or path.startswith("/"):
+            return path
+        descriptor = AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
+        start = "cwd" if descriptor == AT_FDCWD else f"fd/{descriptor}"
+        return f"{os.readlink(f'/proc/{thread}/{start}')}/{path}"  # noqa: PTH115
 
 
 def _host(address: bytes) -> str:

@@ -35,7 +35,7 @@ LOOK, READ, LIST, EXECUTE = "look", "read", "list", "execute"
 CREATE = "create"  # write, and discard what was there
 APPEND = "append"  # change without reading
 UPDATE = "update"  # open for reading and writing
-MKDIR, REMOVE, RENAME, SYMLINK = "mkdir", "remove", "rename", "symlink"
+MKDIR, REMOVE, RENAME, LINK, SYMLINK = "mkdir", "remove", "rename", "link", "symlink"
 # What else it can do.
 CONNECT, DETACH, VARIABLE, VARIABLES, CODE = "connect", "detach", "variable", "variables", "code"
 
@@ -144,7 +144,7 @@ class Tracer:
             "os.symlink": lambda target, link, _: self.report(SYMLINK, target, link),
             "sqlite3.connect": lambda path: self.report(READ, path),
             "ctypes.dlopen": lambda path: self.report(READ, path),
-            "socket.connect": lambda _, to: self._note(CONNECT, to[0] if type(to) is tuple else ""),
+            "socket.connect": self._on_connect,
         }
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -152,7 +152,7 @@ class Tracer:
             self._handlers[event](*arguments)
 
     def _note(self, kind: str, name: str) -> None:
-        if (kind, name) not in self._noted or kind == CONNECT:
+        if (kind, name) not in self._noted:
             self._noted.add((kind, name))
             self.ask(kind, name)
 
@@ -176,6 +176,10 @@ class Tracer:
                 self._note(CODE, root + folder + within.partition("/")[0])
         if "/trainables/" in file:
             self._note(CODE, file)
+
+    def _on_connect(self, _: Any, address: Any) -> None:
+        if type(address) is tuple:  # and not the observer's
+            self.ask(CONNECT, str(address[0]))
 
     def _on_listing(self, path: Any) -> None:
         is_import = _module(sys._getframe(2)).startswith(

@@ -287,12 +287,11 @@ class Isolation:
         seen = self._end_observing(has_finished=result.status != "failed")
         if seen.faults:
             result = Result("failed", error=" ".join(seen.faults))
-        for remark in seen.remarks[:1]:
-            if result.status == "failed":
-                result = replace(result, error=f"{result.error} ({remark})")
-            elif not self._has_remarked:
-                self._has_remarked = True
-                self._emit(Notice(f"warning: {remark}"))
+        if result.status == "failed" and (causes := [*seen.causes, *seen.remarks]):
+            result = replace(result, error=f"{result.error} ({causes[0]})")
+        elif seen.remarks and not self._has_remarked:
+            self._has_remarked = True
+            self._emit(Notice(f"warning: {seen.remarks[0]}"))
 
         unkept: list[str] = []
         written = {path: stamp for path, stamp in self._folder.new_files().items() if is_copy(path)}
@@ -322,7 +321,7 @@ class Isolation:
 
     def _end_observing(self, has_finished: bool) -> Findings:
         if not self._copy:
-            return Findings(Inputs(), {}, [], [])
+            return Findings(Inputs(), {}, [], [], [])
         with self._observer.lock:
             return self._observer.accesses.end(has_finished)
 

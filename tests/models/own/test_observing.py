@@ -30,7 +30,7 @@ import json, sqlite3
 from importlib import import_module as module
 ROOT = os.path.dirname(far('').rstrip('/'))
 def h5(path): return module('h5py').File(path)['n'][()]
-def sql(query): return module('duckdb').sql(query).fetchone()[0]
+def sql(query): return module('duckdb').execute(query).fetchall()[0][0]
 def lite(*given, **options): return sqlite3.connect(*given, **options).execute('SELECT n FROM t').fetchone()[0]
 def shell(line): return int(subprocess.check_output(line, shell=True))
 def python(line): return int(subprocess.check_output([sys.executable, '-c', line]))
@@ -125,9 +125,9 @@ def test_every_reader_is_outdated_by_its_value_and_by_no_harmless_change(
         for name in readers:
             put(name, n)
         runs = run().runs
-        assert dict(zip(readers, runs.error.fillna(runs.x), strict=True)) == dict.fromkeys(
-            readers, n
-        )
+        assert dict(
+            zip(readers, runs.error.astype(object).fillna(runs.x), strict=True)
+        ) == dict.fromkeys(readers, n)
 
     for name in ("README.md", "lab/README.md", "lab/plots.py", "elsewhere/figures/a.png"):
         Path(name).parent.mkdir(exist_ok=True)
