@@ -63,7 +63,7 @@ def isolated_milliseconds(folder):
             times.append(time.perf_counter())
 
     with contextlib.closing(Worker(worker_environment(folder))) as worker:
-        worker.train(task, plan.runs, note)
+        worker.train(task, plan.runs, note, {})
     return 1000 * statistics.median(end - start for start, end in pairwise(times))
 
 

@@ -68,7 +68,7 @@ def as_runs(lab, work, files, uses_kernel):
             ends.append(time.perf_counter())
 
     with closing(Worker(worker_environment(lab))) as worker:
-        worker.train(task, plan.runs, note)
+        worker.train(task, plan.runs, note, {})
     return median(np.diff(ends))
 
 

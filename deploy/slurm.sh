@@ -5,6 +5,9 @@
 #   sbatch --nodes=4 --cpus-per-task=8 --mem=16G --gpus-per-node=1 \
 #     deploy/slurm.sh curiosity_seeds --data scenes.parquet
 #
+# With --signal=B:USR1@90, SLURM warns the job before its time limit. The runs then save, and the
+# job queues itself again, until the study is done or a job has made no progress.
+#
 # Cores, memory and GPUs are not set here, as SLURM refuses a second way of asking for them.
 #SBATCH --job-name=wordlearn
 #SBATCH --ntasks-per-node=1

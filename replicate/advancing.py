@@ -12,12 +12,14 @@ from replicate.verdicts.results import TABLES, Results
 
 
 def advance(ledger: StudyLedger) -> Files:
-    """Plan the next runs, and return the new proposals and decisions that the store must keep."""
+    """Plan the next runs, and return the proposals, records and decisions to store."""
     files: Files = {}
     replay(ledger)
     while ledger.search and (proposals := ledger.search.ask_sampler()):
         files |= proposals
         replay(ledger)
+    for check in ledger.checks:
+        files |= check.rereader.take_files() if check.rereader else {}
     return files | ledger.decisions.accept(ledger.accepted.values())
 
 

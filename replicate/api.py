@@ -33,7 +33,7 @@ def run(study: Location | Callable[..., Any], *, quiet: bool = False, **options:
 
     source = _inline_study(study, options) if callable(study) else os.fspath(study)
     with Listener() if quiet else Terminal() as listener:
-        study_run = run_study(source, RunOptions(**options), listener)
+        study_run = run_study(source, RunOptions(**{"yes": True, **options}), listener)
     return study_run.results()
 
 

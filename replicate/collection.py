@@ -8,6 +8,7 @@ from typing import Any
 
 from replicate.executors.base import Executor
 from replicate.executors.scheduling import estimate_runs
+from replicate.interrupts import DeferredInterrupt
 from replicate.listener import Listener
 from replicate.options import RunOptions
 from replicate.planning.checks import unknown_metrics
@@ -24,6 +25,7 @@ from trainables.reads.observer import Surroundings
 from trainables.worker.messages import Event, Outcome
 
 SECONDS_BETWEEN_PROGRESS = 1
+RUNS_WRITTEN_PER_SECOND = 20  # each with the end of its log, and its curves
 FILES_NAMED = 5
 SECONDS_BETWEEN_TABLES = 20
 TABLES_SHARE_OF_TIME = 0.02
@@ -47,12 +49,15 @@ class Collector:
         plan = ledger.plan
         around = Surroundings(plan.study.observe, str(ledger.store.root.absolute()))
         self._recorder = writer.retry_during_outage(
-            lambda: Recorder(plan.sources, ledger, writer, around, bool(options.address))
+            lambda: Recorder(
+                plan.sources, ledger, writer, around, bool(options.address), bool(plan.study.resume)
+            )
         )
         self._progress, self._slow_written = ProgressWatch(ledger, ledger.slow), dict(ledger.slow)
         self._began = time.monotonic()
         self._computed = self._failed = self._failures_in_a_row = 0
         self._is_stopping = self._is_retry = self._has_round_succeeded = False
+        self._is_stopping_runs = False
         self._warned_of_steps: set[str] = set()
         self._metrics: set[str] = set()
         is_known = all(source.model.metrics is not None for source in plan.sources)
@@ -120,21 +125,35 @@ class Collector:
         ids = set() if self._recomputes else {run.id for run in runs}
         resumed = self.writer.retry_during_outage(lambda: self._recorder.usable_checkpoints(ids))
         self.listener.batch_started(estimates, len(resumed))
-        for events in executor.run(runs, estimates, resumed):
-            recorded = list(map(self._record, events))
-            self._progress.observe(recorded)
-            self._show_progress()
-            self._write_slow_runs()  # before the user hears of one, and interrupts
-            self.listener.received(recorded)
-            if self.writer.is_flush_due():
-                self._recorder.flush()
-            self.writer.check_patience()
-            if not self._computed and self._fails_from_the_start(len(runs)):
-                log.info(f"Stopping: the first {self._failed} runs all failed.")
-                return False
-            self._warn_of_unknown_metrics(recorded)
-            self._write_tables_if_due()
+        with DeferredInterrupt() as interrupt:
+            for events in executor.run(runs, estimates, resumed):
+                self._take(events)
+                if interrupt.has_come:
+                    self._stop(executor)
+                elif not self._computed and self._fails_from_the_start(len(runs)):
+                    log.info(f"Stopping: the first {self._failed} runs all failed.")
+                    return False
+                else:
+                    self._write_tables_if_due()
         return True
+
+    def _take(self, events: Sequence[Event]) -> None:
+        recorded = list(map(self._record, events))
+        self._progress.observe(recorded)
+        self._show_progress()
+        self._write_slow_runs()  # before the user hears of one, and interrupts
+        self.listener.received(recorded)
+        if self.writer.is_flush_due():
+            self._recorder.flush()
+        self.writer.check_patience()
+        self._warn_of_unknown_metrics(recorded)
+
+    def _stop(self, executor: Executor) -> None:
+        if not self._is_stopping_runs:
+            self._is_stopping_runs = True
+            executor.stop()
+            self._recorder.flush()  # SIGKILL may follow
+            self.listener.stopping(self._progress.unsaved_seconds())
 
     def _record(self, event: Event) -> Event:
         event = self._recorder.add(event)
@@ -161,7 +180,11 @@ class Collector:
         if not self._unseen_conditions:
             return
         for event in events:
-            if isinstance(event, Outcome) and event.result.status == "ok":
+            if (
+                isinstance(event, Outcome)
+                and event.result.status == "ok"
+                and not event.result.error
+            ):
                 result = event.result
                 self._metrics.update(result.metrics, result.curve or (), result.items or ())
                 run = self.ledger.runs[event.run_id]
@@ -200,6 +223,7 @@ class Collector:
     def _write_progress(self, runs: Mapping[str, RunProgress]) -> None:
         if runs or self._has_written_progress:
             self._has_written_progress = bool(runs)
+            self._next_progress += len(runs) / RUNS_WRITTEN_PER_SECOND
             self.writer.attempt(lambda: self._publisher.folder.write_runs_underway(runs))
 
     def _write_slow_runs(self) -> None:

@@ -24,6 +24,9 @@ class Listener:
     def planned(self, folder: StudyFolder, ledger: StudyLedger, options: RunOptions) -> None:
         """The runs are planned, and set against the store."""
 
+    def confirm(self, question: str) -> bool:
+        return True
+
     def recounted(self) -> None:
         """Runs that were missing have reached the store by another way."""
 
@@ -39,6 +42,9 @@ class Listener:
     def underway(self, underway: Mapping[str, RunProgress]) -> None:
         """These runs are training now."""
 
+    def stopping(self, unsaved_seconds: Sequence[float]) -> None:
+        """The runs under way are told to stop. Each has trained so long without a checkpoint."""
+
     def batch_ended(self) -> None:
         """The batch is over, finished or not."""
 
@@ -48,5 +54,5 @@ class Listener:
     def interrupted(self, unsent: str | None) -> None:
         """The user stopped the study. `unsent` describes results that the store still lacks."""
 
-    def published(self, summary: str) -> None:
+    def published(self, folder: StudyFolder, summary: str) -> None:
         """The study's folder is written. `summary` has its tables and verdicts as text."""

@@ -1,7 +1,10 @@
 """Sets a study against the store, under its present run ids or those from before an edit."""
 
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from replicate.advancing import replay
 from replicate.options import RunOptions
@@ -11,14 +14,20 @@ from replicate.planning.source import Source
 from replicate.reuse.decisions import Decisions
 from replicate.reuse.freshness import Check, InputCheck
 from replicate.reuse.ledger import Ledger
+from replicate.reuse.rereading import Rereader
 from replicate.storage.input_lists import InputLists, current_roots
+from replicate.storage.record import Record, condition_of
 from replicate.storage.store import Files, Store
 from replicate.study_ledger import StudyLedger
+from trainables.errors import InputError
 
 
 def recall_ledger(header: Header, store: Store) -> StudyLedger:
     """Set a study's folder against the store as its last `run` did, and look at no input."""
-    plan, check = header.plan(), Check(header.current_inputs, header.outdated_inputs)
+    plan, check = (
+        header.plan(),
+        Check(header.current_inputs, header.outdated_inputs, header.accepted_inputs),
+    )
     ledger = StudyLedger(plan, store, [check] * len(plan.sources), Decisions(store))
     ledger.replacing = header.replacing
     replay(ledger)
@@ -40,6 +49,7 @@ def open_ledger(
         current = [*last.current_inputs, *before.inputs] if last and before else []
         fingerprints, roots = source.code_fingerprints, current_roots(source.spec.code)
         checks.append(InputCheck(lists, fingerprints, roots, current, options.accept_changes))
+        checks[-1].rereader = Rereader(source, store, lists) if source.spec.command else None
         earlier_sources.append(
             source.with_ids_of(before.ids, before.parameters) if before else source
         )
@@ -68,6 +78,40 @@ def open_ledger(
         ledger = ledger_of(ledger.whole_plan.sources)
     ledger.replacing, ledger.earlier = replacing, earlier
     return ledger, files
+
+
+def superseded(ledger: StudyLedger, last: Header | None) -> list[Record]:
+    """List the finished records whose runs this command is about to compute anew."""
+    if not (to_do := ledger.to_do()):
+        return []
+    found = [record for record, _ in ledger.outdated.values()]
+    found += [ledger.records[run.id] for run in to_do if run.id in ledger.records]
+    if ledger.earlier:
+        found += [record for record, _ in ledger.earlier.outdated.values()]
+    if last and _has_other_ids(last.sources, ledger.plan.sources):
+        with suppress(InputError):  # its parameters are no longer the model's
+            before = recall_ledger(last, ledger.store).records
+            found += [record for run_id, record in before.items() if run_id not in ledger.runs]
+    is_searching = ledger.is_searching()  # whose later runs are not planned yet
+    seeds = {(condition_of(run), run.seed) for run in to_do}
+    earlier_names = {one.spec.name for one in last.sources} if last else set()
+    gone = earlier_names - {one.spec.name for one in ledger.plan.sources}
+    kept = {
+        (one.model, one.parameters, one.data_name, one.seed): one
+        for one in found
+        if one.has_ended
+        and (is_searching or one.model in gone or (one.parameters, one.seed) in seeds)
+    }
+    return list(kept.values())
+
+
+def _has_other_ids(before: Sequence[Source], now: Sequence[Source]) -> bool:
+    """Whether a command's words, or the content of a data set, have changed."""
+    return any(
+        (old.spec.name, old.data.hash) != (new.spec.name, new.data.hash)
+        for old, new in product(before, now)
+        if (old.keys.lineage, old.data.path) == (new.keys.lineage, new.data.path)
+    )
 
 
 def _stored_by_source(ledger: Ledger) -> Counter[int]:

@@ -71,6 +71,8 @@ class RunOptions:
     """Compute this study's runs again. The new results count, and the old records stay."""
     accept_changes: bool = False
     """Keep using the stored runs whose inputs have changed, now and later."""
+    yes: bool = False
+    """Do not ask before over ten minutes of stored runs are computed again."""
     retry_failed: bool = False
     """Try the runs again whose failure made a search's candidate lose."""
     timeout: float | None = None
@@ -86,12 +88,14 @@ class RunOptions:
     cpus_per_trial: int = 1
     """Cores, and library threads, for each run of an own model."""
     gpus_per_trial: float | None = None
-    """The GPU fraction for each trial; 0 for CPUs. Default: for the curiosity agent, chosen from
-    the GPUs present; otherwise 0."""
+    """The GPU fraction for each trial, or for an own model several GPUs; 0 for CPUs. Default:
+    for the curiosity agent, chosen from the GPUs present; otherwise 0."""
     keep_models: bool = False
     """Keep each run's best weights as safetensors."""
     checkpoint_seconds: float = 60
     """How often a long run saves its state."""
+    grace_seconds: float = 20
+    """How long a run may take to save, after an interruption has sent it SIGTERM."""
     wait_for_nodes: float | None = None
     """Seconds to wait for nodes that a cluster lacks. Default: 900 where its `ray up` file allows
     them, and otherwise a refusal at once."""
@@ -109,7 +113,7 @@ class RunOptions:
             self.address = self.address or _surrounding_cluster()
         elif self.address:
             raise InputError("--executor local cannot use the cluster at --address. Leave one out.")
-        for option in ("checkpoint_seconds", "wait_for_nodes", "wait_for_store"):
+        for option in ("checkpoint_seconds", "grace_seconds", "wait_for_nodes", "wait_for_store"):
             if not (seconds := getattr(self, option) or 0) >= 0:
                 raise InputError(f"--{option.replace('_', '-')} must be 0 or more; got {seconds}.")
         if self.recompute and self.accept_changes:
@@ -118,9 +122,12 @@ class RunOptions:
             raise InputError(f"--cpus must be at least 1; got {self.cpus}.")
         if self.cpus_per_trial < 1:
             raise InputError(f"--cpus-per-trial must be at least 1; got {self.cpus_per_trial}.")
-        if self.gpus_per_trial and not 0.01 <= self.gpus_per_trial <= 1:
+        if (gpus := self.gpus_per_trial) and not (
+            0.01 <= gpus <= 1 or (gpus > 1 and gpus % 1 == 0)
+        ):
             raise InputError(
-                f"--gpus-per-trial is 0 or a fraction from 0.01 to 1; got {self.gpus_per_trial:g}."
+                f"--gpus-per-trial is 0, a fraction from 0.01 to 1, or a whole number; "
+                f"got {gpus:g}."
             )
 
     @property

@@ -3,14 +3,14 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from replicate.reuse.ledger import Ledger
 from replicate.storage.record import condition_of
-from trainables.worker.messages import Advance, Checkpoint, Event, Outcome, Underway
+from trainables.worker.messages import Advance, Checkpoint, Event, Outcome, Saved, Underway
 
 SECONDS_UNTIL_LOST = 15  # without a sign of life, as when a worker has died
 METRICS_SHOWN = 3
@@ -35,6 +35,7 @@ class RunProgress:
     latest: dict[str, Any] = field(default_factory=dict)  # its step, and each metric's last value
     share_done: float | None = None
     log: str = ""  # its end
+    curves: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)  # some points
 
     def __str__(self) -> str:
         parts = [str(timedelta(seconds=round(self.seconds)))]
@@ -42,6 +43,13 @@ class RunProgress:
         latest = list(self.latest.items())[: METRICS_SHOWN + 1]
         parts += [f"{name} {value:.{10 if name == 'step' else 4}g}" for name, value in latest]
         return f"({self.label}): {', '.join(parts)}"
+
+
+class Live(NamedTuple):
+    """What a report shows of a study that is running."""
+
+    runs: Mapping[str, RunProgress] = {}
+    refresh_seconds: int = 0  # after which the open page loads itself again
 
 
 class ProgressWatch:
@@ -63,7 +71,7 @@ class ProgressWatch:
                         self._judge_pace(run_id, event.seconds)
             elif isinstance(event, Advance):
                 self._shares[event.run_id] = event.share_done
-            elif isinstance(event, Checkpoint):
+            elif isinstance(event, Checkpoint | Saved):
                 self._checkpointed.add(event.run_id)
             elif isinstance(event, Outcome):
                 for table in (self._heard, self._shares, self.slow):
@@ -72,11 +80,21 @@ class ProgressWatch:
     def underway(self, label_of: Callable[[str], str]) -> dict[str, RunProgress]:
         return {
             run_id: RunProgress(
-                label_of(run_id), event.seconds, event.latest, self._shares.get(run_id), event.log
+                label_of(run_id),
+                event.seconds,
+                event.latest,
+                self._shares.get(run_id),
+                event.log,
+                event.curves,
             )
             for run_id, (heard_at, event) in self._heard.items()
             if time.monotonic() - heard_at < SECONDS_UNTIL_LOST
         }
+
+    def unsaved_seconds(self) -> list[float]:
+        """List how long each run under way has trained, with 0 for one that has a checkpoint."""
+        heard = self._heard.items()
+        return [0 if key in self._checkpointed else event.seconds for key, (_, event) in heard]
 
     def _judge_pace(self, run_id: str, seconds: float) -> None:
         if self._ledger.is_stored(self._ledger.runs[run_id]):

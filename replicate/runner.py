@@ -1,9 +1,10 @@
 """Runs a study. It prints nothing, and tells a `Listener` how it goes."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from replicate.advancing import advance
@@ -12,7 +13,7 @@ from replicate.executors.base import ExecutorError
 from replicate.executors.choice import ExecutorChoice, choose_executor, running
 from replicate.executors.tune import check_reachable
 from replicate.listener import Listener
-from replicate.opening import open_ledger, recall_ledger
+from replicate.opening import open_ledger, recall_ledger, superseded
 from replicate.options import RunOptions
 from replicate.planning.header import Header
 from replicate.planning.plan import Plan
@@ -21,13 +22,15 @@ from replicate.planning.source import Source
 from replicate.reporting.folder import StudyFolder, list_folders
 from replicate.reporting.publish import Publisher
 from replicate.storage.locations import check_outlives_job
+from replicate.storage.record import Record
 from replicate.storage.store import Store
 from replicate.storage.writer import Writer
 from replicate.study_ledger import StudyLedger
 from replicate.verdicts.results import Results
-from trainables.errors import InputError
+from trainables.errors import InputError, plural
 
 SECONDS_TO_SEND_ON_INTERRUPT = 3
+SECONDS_WORTH_A_QUESTION = 600
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +44,7 @@ class StudyRun:
     was_dry: bool = False
 
     def results(self) -> Results:
-        return self.publisher.preview() if self.was_dry else self.publisher.folder.read()
+        return self.publisher.preview() if self.was_dry else self.publisher.target.read()
 
 
 def run_study(study: str | InlineStudy, options: RunOptions, listener: Listener) -> StudyRun:
@@ -56,14 +59,17 @@ def run_study(study: str | InlineStudy, options: RunOptions, listener: Listener)
     )
     folder = StudyFolder.within(store, name if options.name is None else options.name)
 
-    ledger, new_files = open_ledger(plan, store, options, _last_header(folder, plan, store))
+    last = _last_header(folder, plan, store)
+    ledger, new_files = open_ledger(plan, store, options, last)
     new_files |= advance(ledger)
     ledger.slow = folder.slow_runs()
-    publisher = Publisher(folder, ledger, command)
+    redone = superseded(ledger, last)
+    publisher = Publisher(folder, ledger, command, is_recomputing=bool(redone))
     listener.planned(folder, ledger, options)
 
     if choice := choose_executor(ledger, options) if ledger.to_do() else None:
         listener.scheduled(choice)
+    _confirm_recomputing(redone, options, listener)
     if options.dry_run:
         return StudyRun(ledger, publisher, was_dry=True)
 
@@ -75,15 +81,26 @@ def run_study(study: str | InlineStudy, options: RunOptions, listener: Listener)
             writer.put_all(new_files)
             if choice:
                 _catch_up_with_other_commands(publisher, ledger, writer, listener)
-                _compute(choice, Collector(ledger, publisher, writer, listener, options))
+                _compute(choice, Collector(ledger, publisher, writer, listener, options), options)
                 listener.inputs_changed(ledger.check_again())
             writer.settle()
             summary = writer.retry_during_outage(publisher.write_tables_and_report)
-    listener.published(summary)
+    listener.published(publisher.target, summary)
     return StudyRun(ledger, publisher)
 
 
-def _compute(choice: ExecutorChoice, collector: Collector) -> None:
+def _confirm_recomputing(redone: Sequence[Record], options: RunOptions, listener: Listener) -> None:
+    if (seconds := sum(record.seconds for record in redone)) <= SECONDS_WORTH_A_QUESTION:
+        return
+    log.warning(
+        f"this computes {plural(len(redone), 'stored run')} again, which took "
+        f"{timedelta(seconds=round(seconds))} in all."
+    )
+    if not (options.yes or options.dry_run or listener.confirm("Go on?")):
+        raise InputError("nothing was computed or changed. --yes skips this question.")
+
+
+def _compute(choice: ExecutorChoice, collector: Collector, options: RunOptions) -> None:
     """Compute the missing runs, and those that follow from them. What has finished is stored."""
     ledger, writer = collector.ledger, collector.writer
     if not ledger.to_do():
@@ -102,7 +119,8 @@ def _compute(choice: ExecutorChoice, collector: Collector) -> None:
         raise
     except KeyboardInterrupt:
         collector.write_tables()
-        is_sent = writer.settle(SECONDS_TO_SEND_ON_INTERRUPT)
+        grace = options.grace_seconds if writer.has_unsent_checkpoints else 0
+        is_sent = writer.settle(SECONDS_TO_SEND_ON_INTERRUPT + grace)
         collector.listener.interrupted(None if is_sent else writer.describe_unsent())
         raise
 

@@ -14,7 +14,7 @@ from replicate.reuse.ledger import Ledger
 from replicate.search.candidate import Contest
 from replicate.search.proposals import with_stored_defaults
 from replicate.search.replay import SearchReplay
-from replicate.storage.record import condition_of
+from replicate.storage.record import Record, condition_of
 from replicate.storage.store import Store
 from trainables.contract import Run
 from trainables.reads.fingerprints import UNSTABLE
@@ -26,7 +26,7 @@ class StudyLedger(Ledger):
     def __init__(
         self, plan: Plan, store: Store, checks: Sequence[Check], decisions: Decisions
     ) -> None:
-        super().__init__(store, checks, decisions)
+        super().__init__(store, checks, decisions, plan.study.watched)
         self.whole_plan = plan = with_stored_defaults(plan, store)
         self.slow: dict[str, Slow] = {}
         self.replacing: dict[str, Generation] = {}  # what the study counted before this command
@@ -71,7 +71,17 @@ class StudyLedger(Ledger):
         return [contest for contest in contests if contest.is_over and not contest.winner]
 
     def is_complete(self) -> bool:
-        return not (self.to_do() or self.is_searching() or self.contests_without_winner())
+        is_open = self.to_do() or self.is_searching() or self.contests_without_winner()
+        return not (is_open or self.unread())
+
+    def unread(self) -> list[tuple[Run[Any], Record]]:
+        """List a command's runs that ended well, and whose metrics could not be read."""
+        return [(run, record) for run, record in self.entries() if record.is_unread]
+
+    def has_tried_all(self) -> bool:
+        """Whether every run has a record, and not all of them have failed."""
+        is_done = self.runs.keys() <= self.records.keys() and not self.is_searching()
+        return is_done and self.count_stored() > len(self.unread())
 
     def check_again(self) -> list[str]:
         """List the inputs that have changed since the study began.

@@ -19,7 +19,7 @@ from trainables.values import as_cell
 CHARACTERS_PER_PIECE = 2**22
 PROVENANCE = (
     "error", "model", "model_version", "data_name", "data_kind", "data_hash",
-    "versions", "commit", "device", "host", "finished_at",
+    "versions", "commit", "device", "host", "finished_at", "resumes", "metrics_from",
 )  # fmt: skip
 
 
@@ -74,6 +74,7 @@ def _run_tables(
                 )
             }
             | {"run_folder": pa.array(folders, pa.string())}
+            | {"accepted_changes": pa.array(map(ledger.accepted_changes, records), pa.string())}
             | stored(*(name for name in PROVENANCE if name not in parameters))
             | kind
         ),

@@ -49,7 +49,7 @@ import os, platform, time
 from pathlib import Path
 
 def train(seed, meeting, places):
-    folder = Path("/proc/self/root", meeting)  # by a way that makes it no input of the run
+    folder = Path("/proc/self/root", meeting)
     place = platform.node() + ":" + os.environ["CUDA_VISIBLE_DEVICES"]
     (folder / place).touch()
     while len(list(folder.iterdir())) < places:
@@ -72,7 +72,8 @@ def install(folder, states):
 
 
 def write_study(folder, seeds, places):
-    (meeting := folder / f"meeting-{len(list(folder.glob('meeting*')))}").mkdir()
+    # Nothing in a tracker's folder is an input.
+    (meeting := folder / f"mlruns/{len(list(folder.glob('mlruns/*')))}").mkdir(parents=True)
     (folder / "where.py").write_text(MODEL)
     (folder / "where.toml").write_text(
         f'model = "where.py:train"\nseeds = {seeds}\n'

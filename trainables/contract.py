@@ -27,7 +27,7 @@ Evidence = Literal["original", "stand-in", "generated"]
 RESERVED = frozenset({
     "run_id", "seed", "status", "seconds", "step", "variant", "caveat", "error", "model",
     "model_version", "data_name", "data_kind", "data_hash", "versions", "commit", "device", "host",
-    "finished_at", "run_folder", "search_repeat",
+    "finished_at", "run_folder", "search_repeat", "resumes", "metrics_from", "accepted_changes",
 })  # fmt: skip
 
 P = TypeVar("P")  # a model's parameters
@@ -73,6 +73,14 @@ def check_metric_names(model: str, metrics: Iterable[Any], parameters: Iterable[
                 f"'final_{name}'."
             )
         taken[name.lower()] = name
+
+
+def matches(file: str, patterns: Iterable[str]) -> bool:
+    """Whether a pattern matches the file's path, its name, or a folder that holds it."""
+    plain = [pattern.removeprefix("./").removeprefix("**/").rstrip("/") for pattern in patterns]
+    return any(
+        fnmatchcase(file, form.format(one)) for one in plain for form in ("{}", "*/{}", "{}/*")
+    )
 
 
 def names_test_data(metric: str) -> bool:
@@ -130,14 +138,7 @@ class Run(Generic[P]):
     stop: StopRule | None = None  # a search's, which may end the run early
 
     def keeps(self, file: str) -> bool:
-        """Whether a pattern matches the file's path, its name, or a folder that holds it."""
-        if self.keep is None:
-            return True
-        patterns = [
-            pattern.removeprefix("./").removeprefix("**/").rstrip("/") for pattern in self.keep
-        ]
-        forms = ("{}", "*/{}", "{}/*")
-        return any(fnmatchcase(file, form.format(one)) for one in patterns for form in forms)
+        return self.keep is None or matches(file, self.keep)
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,8 @@ class Result:
     curve: Columns | None = None  # one row per `step`
     items: Columns | None = None  # one row per test item, whose id is in the column `item`
     weights: Arrays = field(default_factory=dict)
-    error: str | None = None
+    error: str | None = None  # of a run that is ok: why its metrics could not be read
+    metrics_from: str | None = None  # a command's, unless it printed them in the usual ways
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,11 @@ class Context:
     # A PyTorch device, to train runs of one stack key as one stack. None: one by one, on a core.
     stack_device: str | None = None
     checkpoint_seconds: float = math.inf
+    watched: Sequence[str] | None = None  # the metrics that claims or a search use; None for all
+
+    def earlier_steps(self, run: Run[Any]) -> Sequence[Mapping[str, float]]:
+        """Return the rows of a function's curve from before it was resumed."""
+        return ()
 
     def load_checkpoint(self, run: Run[Any]) -> Arrays | None:
         return None

@@ -42,6 +42,7 @@ class Findings(NamedTuple):
     code: Code
     signature: Signature | None = None  # a class has none, nor has a hook
     preloads: tuple[Import, ...] = ()
+    command: Command | None = None
 
 
 def probe(
@@ -126,6 +127,8 @@ def _examine(name: str, copy: CodeCopy, is_hook: bool) -> Findings:
     except (Exception, SystemExit) as error:
         raise InputError(copy.in_users_terms(_explain(error, name, copy))) from None
     found = getattr(module, code.attribute, None)
+    if isinstance(found, Command):
+        return Findings(code, found.signature(), _imports_of_script(found), found)
     if not callable(found):
         defined = [
             key
@@ -135,8 +138,6 @@ def _examine(name: str, copy: CodeCopy, is_hook: bool) -> Findings:
         raise unknown_name(f"function in {name.rpartition(':')[0]}", code.attribute, defined)
     if is_hook:
         return Findings(code)
-    if isinstance(found, Command):
-        return Findings(code, found.signature(), _imports_of_script(found))
     if inspect.isclass(found) and issubclass(found, Model):
         if missing := sorted(found.__abstractmethods__ | ({"parameters"} - set(dir(found)))):
             raise InputError(f"{name} lacks {' and '.join(missing)}.")

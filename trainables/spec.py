@@ -9,6 +9,7 @@ from typing import Any, Literal
 from trainables.contract import Model
 from trainables.own.code import Code
 from trainables.own.code_copy import load_class
+from trainables.own.command import Command
 from trainables.own.function import FunctionModel
 from trainables.own.locations import OURS
 from trainables.own.preloading import Import
@@ -44,6 +45,7 @@ class ModelSpec:
     parameters: Sequence[str] = ()  # those that the study names
     rounds_whole_floats: bool = False  # as format 1 did
     preloads: Sequence[Import] = ()  # the libraries that every run begins by importing
+    command: Command | None = None
     code: Code | None = None  # which a study's folder does not keep
 
     @property

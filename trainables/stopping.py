@@ -60,7 +60,7 @@ class Referee:
 
     def __init__(self, rule: StopRule) -> None:
         self._rule = rule
-        self._rows: dict[float, Row] = {}
+        self._rows: dict[float, dict[str, Any]] = {}
         self._best: float | None = None
         self._unjudged: float | None = None  # the latest step with a score, which may still change
         self.stopped_at: float | None = None
@@ -69,8 +69,8 @@ class Referee:
         """Take a step, and raise `Stopped` if the run is to end."""
         step = row["step"]
         if self.stopped_at is None:
-            self._rows[step] = dict(row)
-            if score_of(row, self._rule.metrics) is not None:
+            self._rows.setdefault(step, {}).update(row)
+            if score_of(self._rows[step], self._rule.metrics) is not None:
                 if self._unjudged is not None and step > self._unjudged:
                     self._judge(self._unjudged)
                 self._unjudged = step

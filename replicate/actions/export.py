@@ -65,6 +65,7 @@ class Export:
         self._folder, self._header, self._ledger = folder, header, ledger
         self._with_private, self.manifest = with_private, Manifest()
         self._records = sorted(ledger.records.values(), key=lambda record: record.finished_at)
+        self.accepted_changes = folder.read().accepted_changes if header.accepted_inputs else []
         known, self._redactor = InputLists(ledger.store), Redactor()
         self._lists: dict[str, tuple[InputList, Path]] = {}  # each with its study's folder
         for record in self._records:
@@ -91,7 +92,9 @@ class Export:
             self._copy_records()
             if with_data:
                 self._copy_data()
-            _write_instructions(self._folder.name, self._header, self._records, self._target)
+            _write_instructions(
+                self._folder.name, self._header, self._records, self.accepted_changes, self._target
+            )
             self._target.replace(target)
         finally:
             shutil.rmtree(self._target, ignore_errors=True)
@@ -243,7 +246,9 @@ def _copy_tree(source: Place, target: Place) -> None:
         (target / name).write((source / name).read() or b"")
 
 
-def _write_instructions(name: str, header: Header, records: list[Record], target: Path) -> None:
+def _write_instructions(
+    name: str, header: Header, records: list[Record], remarks: list[str], target: Path
+) -> None:
     versions: dict[str, str] = {}
     for text in dict.fromkeys(record.versions for record in records):
         versions |= json.loads(text)
@@ -255,7 +260,8 @@ def _write_instructions(name: str, header: Header, records: list[Record], target
     pins = [f"{key}=={value.partition('+')[0]}\n" for key, value in sorted(versions.items())]
     files = {
         "requirements.txt": "".join(pins),
-        "README.txt": INSTRUCTIONS.format(name=name, **facts),
+        "README.txt": INSTRUCTIONS.format(name=name, **facts)
+        + "".join(f"{line}\n" for line in remarks),
         f"{name}.toml": header.study_file,
     }
     for file, text in files.items():

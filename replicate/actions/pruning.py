@@ -24,22 +24,25 @@ def find_unused(store: Store, with_unplanned: bool) -> list[Unused]:
     current: set[tuple[str, int, str | None]] = set()
     # Keys without suffix. One that ends in a run id keeps the files of all its records.
     kept: set[str | None] = set()
+    replaced: set[str] = set()  # the input lists of runs whose recomputation is unfinished
     for folder in list_folders(store):
         if folder.is_running():
             raise InputError(f"the study {folder.name} is running. Prune when it has ended.")
         header, ledger = find_ledger(folder, store)
+        replaced.update(key for one in header.replacing.values() for key in one.inputs)
         if ledger:
             current.update(map(_generation, ledger.records.values()))
             kept.update(record.run_folder for record in ledger.records.values())
             kept.update(f"weights/{run_id}" for run_id in ledger.runs)
             kept.update(f"checkpoints/{run.id}" for run in ledger.to_do())
-        elif not header.source:
+        if not header.source and (header.keeps_last_tables or not ledger):
             rows = folder.finished_rows()
             kept.update(f"{kind}/{run_id}" for run_id in rows for kind in ("files", "weights"))
 
     decisions = Decisions(store)
-    for record in () if with_unplanned else store.read(lambda _: True):
-        if _generation(record) in current and not decisions.open_changes(record, {}):
+    for record in store.read(lambda _: True):
+        is_up_to_date = _generation(record) in current and not decisions.open_changes(record, {})
+        if record.inputs in replaced or (is_up_to_date and not with_unplanned):
             kept.update([record.run_folder, f"weights/{record.run_id}"])
 
     groups: dict[str, dict[str, int]] = defaultdict(dict)

@@ -4,18 +4,21 @@ import json
 import math
 import os
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from replicate.executors.base import data_files, make_task, worker_environment
 from replicate.options import RunOptions
+from replicate.planning.header import Header
 from replicate.planning.models import find_spec, with_code
 from replicate.planning.registry import shipped_spec
 from replicate.planning.source import IdScheme, Source
 from replicate.planning.study import SourceKeys
 from replicate.reporting.folder import list_folders
 from replicate.reuse.decisions import SET_ASIDE, Decisions
+from replicate.reuse.divergence import ended_by
 from replicate.reuse.freshness import Changes, InputCheck
 from replicate.reuse.ledger import Ledger
 from replicate.reuse.recorder import Recorder, make_record
@@ -36,6 +39,7 @@ from trainables.errors import InputError
 from trainables.reads.observer import Surroundings
 from trainables.spec import ModelSpec
 from trainables.stopping import StopRule
+from trainables.worker.isolation import ToldToStopError
 from trainables.worker.messages import Event, Outcome
 from trainables.worker.worker import Worker
 
@@ -47,9 +51,8 @@ def _same_stop(record: Record) -> StopRule:
     return StopRule(last, 1, {curve["step"][-1]: math.inf})
 
 
-def _observes(store: Store, model: str) -> bool:
+def _observes(headers: Sequence[Header], model: str) -> bool:
     """Whether no study of this model has turned observing off."""
-    headers = [header for folder in list_folders(store) if (header := folder.header())]
     return all(
         header.study.observe
         for header in headers
@@ -62,8 +65,11 @@ class Rerun:
 
     def __init__(self, store: Store, id_prefix: str, data: str | None, is_current: bool) -> None:
         self._store, self._lists, self._decisions = store, InputLists(store), Decisions(store)
+        self._headers = [header for folder in list_folders(store) if (header := folder.header())]
         self.stored = stored = max(reversed(store.find(id_prefix)), key=self._likelihood)
-        self._around = Surroundings(_observes(store, stored.model), str(store.root.absolute()))
+        self._around = Surroundings(
+            _observes(self._headers, stored.model), str(store.root.absolute())
+        )
         self.values = json.loads(stored.parameters)
         spec = self._find_spec(is_current)
         if unknown := self.values.keys() - spec.model.list_parameters().keys():
@@ -92,21 +98,26 @@ class Rerun:
         paths = {key: os.path.normpath(Path(code.folder, key.partition(":")[2])) for key in found}
         return {key: now for key, now in found.items() if paths[key] not in code.earlier_sources}
 
-    def compute(self, debugs: bool) -> tuple[Record, list[Event]]:
+    def compute(self, debugs: bool, stores: bool) -> Record:
         """Train the run with this terminal as its input and output."""
         events: list[Event] = []
         with tempfile.TemporaryDirectory() as folder:
             task = make_task(self.source, data_files(self.source, Path(folder)), self._around)
             task = replace(task, cpus=self.stored.cpus, is_attached=True, debugs=debugs)
+            task = replace(task, watched=ended_by(self.stored), handover=Path(folder))
             with closing(Worker(worker_environment(Path(folder)))) as worker:
                 try:
-                    worker.train(task, [self.run], events.append)
+                    worker.train(task, [self.run], events.append, {})
                 except ImportError as error:
                     raise InputError(f"run {self.run.id} cannot be repeated: {error}.") from error
-        outcome = next(event for event in events if isinstance(event, Outcome))
-        return make_record(self.source, self.run, outcome), events
+                except ToldToStopError:
+                    raise KeyboardInterrupt from None
+            outcome = next(event for event in events if isinstance(event, Outcome))
+            if stores and outcome.result.status != "failed":
+                self._store_events(events)
+        return make_record(self.source, self.run, outcome)
 
-    def store(self, events: list[Event]) -> None:
+    def _store_events(self, events: list[Event]) -> None:
         ledger = Ledger(self._store, [self._check], self._decisions)
         ledger.track([self.run])
         self._store.create()
@@ -129,6 +140,7 @@ class Rerun:
             not check.compare(inputs),
             record.has_ended,
             record.status != "failed",
+            any(record.inputs in header.current_inputs for header in self._headers),
         )
 
     def _find_spec(self, is_current: bool) -> ModelSpec:
@@ -154,8 +166,7 @@ class Rerun:
 
     def _todays_spec(self) -> ModelSpec:
         """Load the model from where the latest study of it says that it lives."""
-        headers = [header for folder in list_folders(self._store) if (header := folder.header())]
-        for header in sorted(headers, key=lambda header: header.started_at, reverse=True):
+        for header in sorted(self._headers, key=lambda header: header.started_at, reverse=True):
             for source in header.sources:
                 if (spec := source.spec).name != self.stored.model:
                     continue

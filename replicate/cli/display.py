@@ -2,8 +2,10 @@
 
 import logging
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 from typing import Self
 
 from replicate.cli.changes import CHANGES_LISTED, describe_change, show_changes
@@ -28,9 +30,10 @@ from replicate.reporting.folder import StudyFolder
 from replicate.storage.record import condition_of
 from replicate.study_ledger import StudyLedger
 from trainables.errors import InputError, plural
-from trainables.worker.messages import Event, Notice, Outcome, Underway
+from trainables.worker.messages import Checkpoint, Event, Notice, Outcome, Saved, Underway
 
 FAILURES_SHOWN = 20
+SECONDS_WORTH_RESUMING = 120
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +48,15 @@ class Terminal(Listener):
         self._named_as_slow: set[str] = set()
         self._shown_as_failed: set[str] = set()
         self._computed = self._failed = 0
+        self._has_shown_unread = False
+        self.has_advanced = False  # by a run, or by a newer checkpoint
         return self
 
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
     def planned(self, folder: StudyFolder, ledger: StudyLedger, options: RunOptions) -> None:
-        self._recomputes = options.recompute
+        self._recomputes, self._grace_seconds = options.recompute, options.grace_seconds
         self._folder, self._ledger, plan = folder, ledger, ledger.whole_plan
         counts = f"conditions: {len(plan.conditions)}, seeds: {plan.study.seeds}"
         if later := plan.study.looks[1:]:
@@ -85,9 +90,17 @@ class Terminal(Listener):
                 (earlier if is_replacing else ledger.outdated).values(), "Out of date", advice
             )
             show_changes(ledger.accepted.values(), "Kept, though out of date", "")
+            self._show_rereading()
         self.recounted()
         with suppress(InputError):  # the earlier study's parameters are no longer the model's
             self._announce_replacement()
+
+    def _show_rereading(self) -> None:
+        rereaders = [check.rereader for check in self._ledger.checks if check.rereader]
+        if count := sum(one.count for one in rereaders):
+            out.print(f"Read again, without training: {plural(count, 'stored run')}")
+        for warning in {text: None for one in rereaders for text in one.warnings}:
+            log.warning(warning)
 
     def _show_spaces(self, search: Search) -> None:
         assert self._ledger.search
@@ -99,6 +112,12 @@ class Terminal(Listener):
             hint = ". [search.variants] would tune each apart" if len(variants) > 1 else ""
             lines[f"  One winner for {whose}: {', '.join(contest.space)}{hint}"] = None
         out.print("\n".join(lines))
+
+    def confirm(self, question: str) -> bool:
+        if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+            return True
+        out.print(f"{question} [y/N] ", end="")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def recounted(self) -> None:
         planned, stored = len(self._ledger.runs), self._ledger.count_stored()
@@ -137,13 +156,27 @@ class Terminal(Listener):
             elif isinstance(event, Outcome) and event.result.status == "failed":
                 self._show_failure(event)
             elif isinstance(event, Outcome):
-                self._computed += 1
+                self._computed, self.has_advanced = self._computed + 1, True
+                self._show_reading(event)
+            elif isinstance(event, Checkpoint) or (isinstance(event, Saved) and event.is_newer):
+                self.has_advanced = True
             elif isinstance(event, Underway):
                 self._show_if_slow(event)
         self._progress.advance(events)
 
     def underway(self, underway: Mapping[str, RunProgress]) -> None:
         self._progress.underway = [f"{run_id} {progress}" for run_id, progress in underway.items()]
+
+    def stopping(self, unsaved_seconds: Sequence[float]) -> None:
+        plan = self._ledger.plan
+        if not (unsaved_seconds and any(source.spec.is_plain for source in plan.sources)):
+            return
+        out.print(f"Stopping. Runs have {self._grace_seconds:g} s to save; Ctrl-C again ends them.")
+        if not plan.study.resume and (lost := sum(unsaved_seconds)) >= SECONDS_WORTH_RESUMING:
+            out.print(
+                f"This loses {timedelta(seconds=round(lost))} of training. With `resume = true` in "
+                "the study, a run starts again with its own checkpoint files."
+            )
 
     def batch_ended(self) -> None:
         self._progress.close()
@@ -169,13 +202,22 @@ class Terminal(Listener):
             f"{command} finishes the study. For a report of the runs so far: {shlex.join(report)}"
         )
 
-    def published(self, summary: str) -> None:
-        show_results(self._folder, summary)
+    def published(self, folder: StudyFolder, summary: str) -> None:
+        show_results(folder, summary)
         if self._ledger.plan.wants_weights:
             out.print(f"Weights: {self._ledger.store.file('weights')}/RUN_ID.safetensors")
         if any(record.run_folder for record in self._ledger.records.values()):
             out.print(f"The runs' files: {self._ledger.store.file('files')} (column run_folder)")
         show_status(self._folder, self._ledger)
+
+    def _show_reading(self, outcome: Outcome) -> None:
+        result = outcome.result
+        if result.status == "ok" and result.error and not self._has_shown_unread:
+            self._has_shown_unread = True
+            log.warning(f"run {outcome.run_id}: {result.error}")
+        elif result.metrics_from and (notice := Notice(result.metrics_from)) not in self._notices:
+            self._notices.add(notice)
+            out.print(f"Metrics are read from {result.metrics_from}.")
 
     def _show_if_slow(self, underway: Underway) -> None:
         for run_id in underway.run_ids:

@@ -40,6 +40,10 @@ def command(
     header, ledger = find_ledger(study, opened)
     if not ledger or not ledger.records:
         raise InputError(f"the store lacks the runs of {name}. Copy {study} to pass on its tables.")
+    if header.keeps_last_tables:
+        raise InputError(
+            f"{name} is half computed again. Finish it, or undo the change and run it."
+        )
     export = Export(study, header, ledger, with_private)
     export.write(folder, with_data=not without_data)
     out.print(f"Wrote {folder}, with {plural(len(ledger.records), 'run')}. See its README.txt.")
@@ -49,6 +53,8 @@ def command(
             out.print(f"  {heading}: {_some(names)}")
     if manifest.files_of_runs:
         out.print(f"  The runs' logs, and {plural(manifest.files_of_runs, 'file')} that they wrote")
+    for line in export.accepted_changes:
+        out.print(f"  {line}")
     if manifest.lacking:
         out.print("Your colleague will lack:")
     for reason in dict.fromkeys(manifest.lacking.values()):

@@ -26,4 +26,4 @@ def _redraw(folder: StudyFolder, script: str) -> None:
             f"{folder} holds runs of the model {model}, which {script} cannot analyse. "
             "`replicate report` can."
         )
-    show_results(folder, rebuild(folder, store=None)[0])
+    show_results(folder, rebuild(folder, store=None).summary)

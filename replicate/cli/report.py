@@ -1,20 +1,55 @@
 """`replicate report`."""
 
+import os
+import time
+from contextlib import suppress
+
+from replicate.cli.console import out
 from replicate.cli.studies import StoreOption, StudyName, for_each_study, show_results
 from replicate.options import DEFAULT_STORE
 from replicate.planning.header import Header
-from replicate.reporting.folder import StudyFolder
+from replicate.reporting.folder import StudyFolder, find_folders
 from replicate.reporting.publish import rebuild
 from replicate.storage.store import Store
 from replicate.study_ledger import StudyLedger
 
+SECONDS_BETWEEN_REPORTS = 5
+REPORTS_SHARE_OF_TIME = 0.1
 
-def command(name: StudyName = None, /, *, store: StoreOption = DEFAULT_STORE) -> int:
-    """Rebuild tables, verdicts and report from the runs so far. Exits with 1 if any are missing."""
+
+def command(
+    name: StudyName = None, /, *, watch: bool = False, store: StoreOption = DEFAULT_STORE
+) -> int:
+    """Rebuild tables, verdicts and report from the runs so far. Exits with 1 if any are missing.
+
+    Parameters
+    ----------
+    watch
+        Keep the report up to date for as long as the study runs. The open page follows.
+    """
+    if watch:
+        _watch(*find_folders(store, name))
     return for_each_study(store, name, _report)
 
 
+def _watch(store: Store, folders: list[StudyFolder]) -> None:
+    with suppress(OSError):
+        os.nice(19)  # the study may need every core
+    announced = set()
+    while running := [folder for folder in folders if folder.is_running()]:
+        began = time.process_time()
+        for folder in running:
+            page = rebuild(folder, store, SECONDS_BETWEEN_REPORTS).target.place / "report.html"
+            if str(page) not in announced:
+                announced.add(str(page))
+                out.print(f"Watching {folder.name}. Open {page}")
+        pause = max(SECONDS_BETWEEN_REPORTS, (time.process_time() - began) / REPORTS_SHARE_OF_TIME)
+        until = time.monotonic() + pause
+        while time.monotonic() < until and all(folder.is_running() for folder in running):
+            time.sleep(1)
+
+
 def _report(folder: StudyFolder, store: Store) -> tuple[Header, StudyLedger | None]:
-    summary, header, ledger = rebuild(folder, store)
-    show_results(folder, summary)
-    return header, ledger
+    rebuilt = rebuild(folder, store)
+    show_results(rebuilt.target, rebuilt.summary)
+    return rebuilt.header, rebuilt.ledger

@@ -38,7 +38,7 @@ def command(
     )
     out.print(" ".join(f"{name}={value}" for name, value in rerun.values.items()))
     changes = rerun.changes()
-    again, events = rerun.compute(debugs=pdb)
+    again = rerun.compute(debugs=pdb, stores=stored.status == "failed" and not current)
     if again.status == "failed":
         out.print("The run failed." if pdb else again.error, style="red")
         return FAILED
@@ -51,13 +51,12 @@ def command(
             f"  Stopped at step {json.loads(again.curve or '')['step'][-1]}, as in its search"
         )
     if again.error:
-        out.print(f"  Diverged: {again.error}")
+        out.print(f"  Diverged: {again.error}" if again.status == "diverged" else again.error)
     if caveat := model.caveat(model.make_parameters(rerun.values), info):
         out.print(caveat)
     if stored.status == "failed" and current:
         out.print("It had failed, and today's code succeeds. Nothing is stored.")
     elif stored.status == "failed":
-        rerun.store(events)
         out.print("It had failed, and is now stored. `replicate report` updates a study's folder.")
     elif _show_difference(stored, again, rerun.source.spec.kind == "shipped"):
         for key, now in list(changes.items())[:5]:

@@ -98,6 +98,8 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         state += f" ({len(diverged)} diverged)"
     if stopped := ledger.with_status("stopped"):
         state += f" ({len(stopped)} stopped early)"
+    if unread := ledger.unread():
+        state += f" ({len(unread)} without metrics)"
     if lost := ledger.search.lost if ledger.search else None:
         state += f", {len(lost)} failed or timed out in the search"
     if left:
@@ -106,6 +108,10 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         state += ", and the search will plan more"
     out.print(f"{folder.name}: {state}; {plan.model_names} on {plan.data.kind} ({plan.data.name})")
 
+    if (header := folder.header()) and header.keeps_last_tables:
+        out.print(f"  {folder} keeps its last whole tables until all runs are computed again.")
+    for run, record in unread[:1]:
+        out.print(f"  Run {run.id} ({plan.label(run)}): {record.error}")
     underway = folder.runs_underway() if left else {}
     for run_id in list(underway)[:RUNS_LISTED]:
         out.print(f"  Training: run {run_id} {underway[run_id]}")

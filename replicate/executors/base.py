@@ -25,17 +25,28 @@ from replicate.storage.store import Store
 from replicate.storage.writer import unsent_folder
 from trainables.contract import Run, public_values
 from trainables.errors import InputError
-from trainables.hashing import walk_files
+from trainables.hashing import hash_bytes, walk_files
 from trainables.own.locations import import_path
 from trainables.processes import THREAD_POOLS, Janitor
 from trainables.reads.observer import Surroundings
 from trainables.reads.project_view import take_inventory
 from trainables.worker.compatibility import software
 from trainables.worker.data import DataFiles
-from trainables.worker.messages import Event, Failure, Notice, Outcome, Task, TaskFile
+from trainables.worker.messages import (
+    Event,
+    Failure,
+    FileSet,
+    Notice,
+    Outcome,
+    RunFile,
+    Stop,
+    Task,
+    TaskFile,
+)
 from trainables.worker.worker import is_large
 
 POLL_SECONDS = 0.25
+SECONDS_TO_ANSWER = 10  # beyond the runs' time to save
 
 
 class ExecutorError(Exception):
@@ -49,16 +60,16 @@ class Executor(ABC):
 
     - Every run gets exactly one outcome. A run that kills its worker fails, and the others go on.
     - A run finds the same signals, environment and working folder.
+    - A run that `stop` or SIGTERM reaches gets time to save, and has no outcome.
     - After the `with` block, or the death of this process, no process or temporary file is left.
     """
-
-    report_seconds: float  # for how long a worker may hold back a finished run
 
     def __init__(self, plan: Plan, store: Store, options: RunOptions, hardware: Hardware) -> None:
         """`hardware` is this machine's. A cluster's replaces it in `start`."""
         self._plan, self._store, self._options, self.hardware = plan, store, options, hardware
         self._folder = Path(tempfile.mkdtemp(prefix="wl-")).resolve()
         self._janitor = Janitor(self._folder)
+        self._stop_by: float | None = None
         self._token = uuid.uuid4().hex
         self._inbox: Queue[list[Event]] = Queue()
         self._tasks: dict[tuple[int, float], Callable[[], Task]] = {}
@@ -75,19 +86,37 @@ class Executor(ABC):
     @abstractmethod
     def _end_workers(self, is_finished: bool) -> None: ...
 
+    @abstractmethod
+    def _tell_workers_to_stop(self) -> None:
+        """Hand out no more packs, and pass on a `Stop` once the workers have sent all they have."""
+
     def run(
-        self, runs: Sequence[Run[Any]], estimates: Mapping[str, Estimate], checkpointed: set[str]
+        self,
+        runs: Sequence[Run[Any]],
+        estimates: Mapping[str, Estimate],
+        checkpointed: Mapping[str, Sequence[FileSet]],
     ) -> Iterator[list[Event]]:
         """Yield events as they arrive, and none now and then, until every run has an outcome."""
         plain = [replace(run, parameters=public_values(run.parameters)) for run in runs]
         folders = str(unsent_folder(self._store)), str(self._store.file("").absolute())
         for schedule in make_schedules(self._plan, plain, estimates, self.hardware, self._options):
-            if self._options.address:
-                yield [Notice(f"Work: {schedule}")]
+            if self._stop_by:
+                return
             sources = {run.source for run in schedule.runs}
             tasks = {source: self._task(source, schedule) for source in sources}
-            self._submit(Batch(schedule, tasks, set(checkpointed), folders))
+            is_remote = bool(self._options.address)
+            self._submit(
+                Batch(schedule, tasks, dict(checkpointed), folders, self._folder, is_remote)
+            )
+            if is_remote:
+                yield [Notice(f"Work: {schedule}")]
             yield from self._events_until(outcomes=len(schedule.runs))
+
+    def stop(self) -> None:
+        """Tell the runs under way to stop. `run` yields what they leave, and then ends."""
+        if not self._stop_by:
+            self._stop_by = time.monotonic() + self._options.grace_seconds + SECONDS_TO_ANSWER
+            self._tell_workers_to_stop()
 
     def __enter__(self) -> Self:
         return self
@@ -117,27 +146,37 @@ class Executor(ABC):
         return thread
 
     def _events_until(self, outcomes: int) -> Iterator[list[Event]]:
-        while outcomes:
-            try:
-                events = self._take_events(POLL_SECONDS)
-            except KeyboardInterrupt:  # the workers may still hold back some results
-                deadline = time.monotonic() + self.report_seconds + POLL_SECONDS
-                while (seconds := deadline - time.monotonic()) > 0:
-                    yield self._take_events(seconds)
-                raise
+        while outcomes and not (self._stop_by and time.monotonic() > self._stop_by):
+            events = self._take_events()
             outcomes -= sum(isinstance(event, Outcome) for event in events)
-            yield events
+            yield [whole for event in events if (whole := self._assembled(event))]
             for event in events:
                 if isinstance(event, Failure):
                     raise event.error
+                if isinstance(event, Stop):
+                    return
+                if self._stop_by and is_large(event):  # files are still arriving
+                    self._stop_by = max(self._stop_by, time.monotonic() + SECONDS_TO_ANSWER)
 
-    def _take_events(self, seconds: float) -> list[Event]:
+    def _take_events(self) -> list[Event]:
         events = []
         with suppress(Empty):
             for _ in range(max(1, self._inbox.qsize())):
-                events += self._inbox.get(timeout=seconds)
+                events += self._inbox.get(timeout=POLL_SECONDS)
                 self._inbox.task_done()
         return events
+
+    def _assembled(self, event: Event) -> Event | None:
+        """Gather a large file's pieces on disk, and return it with its last."""
+        if not isinstance(event, RunFile) or (event.is_last and not event.offset):
+            return event
+        assert isinstance(event.content, bytes)
+        path = self._folder / hash_bytes(f"{event.run_id}/{event.name}".encode())
+        with path.open("ab" if event.offset else "wb") as file:
+            file.write(event.content)
+        if not event.is_last:
+            return None
+        return replace(event, content=path.rename(self._folder / uuid.uuid4().hex), offset=0)
 
     def _task(self, position: int, schedule: Schedule) -> Callable[[], Task]:
         """Write a source's task to a file once, from which the workers or the engine read it."""
@@ -151,6 +190,10 @@ class Executor(ABC):
                 gpu_fraction=schedule.gpu_fraction,
                 checkpoint_seconds=options.checkpoint_seconds,
                 timeout=self._plan.study.timeout,
+                watched=self._plan.study.watched,
+                resume=self._plan.study.resumed_files,
+                grace_seconds=options.grace_seconds,
+                handover=None if options.address else self._folder,
                 software=software(source.model.libraries) if options.address else None,
             )
             (file := self._folder / f"task-{len(self._tasks)}").write_bytes(pickle.dumps(task))
@@ -158,9 +201,9 @@ class Executor(ABC):
         return self._tasks[key]
 
     def _surroundings(self, source: Source) -> Surroundings:
-        around = Surroundings(
-            self._plan.study.observe, str(self._store.root.absolute()), self._token
-        )
+        study, store = self._plan.study, str(self._store.root.absolute())
+        named = study.resume if isinstance(study.resume, list) else ()
+        around = Surroundings(study.observe, store, self._token, never_supplied=named)
         if not (self._options.address and (code := source.spec.code)):
             return replace(around, snapshots=str(self._folder / "snapshots"))
         folders = {str(Path(code.folder, name).parent) for name in code.files}

@@ -57,6 +57,9 @@ def cluster_hardware(options: RunOptions, send: Send) -> Hardware:
     cpus, gpus = (int(max(total(kind), growth[kind])) for kind in ("CPU", "GPU"))
     usable = min(cpus, options.cpus or cpus)
     hardware = Hardware(usable, gpus, cpus_far_from_gpus=usable - min(usable, cpus - far))
+    if not growth["GPU"]:
+        most = max(int(node.get("GPU", 0)) for node in nodes)
+        hardware = replace(hardware, most_gpus_of_a_node=most)
     if options.gpus_per_trial == 0 or not total("GPU"):
         return hardware
     return _with_usable_gpus(hardware, options, send)

@@ -28,6 +28,7 @@ class Hardware:
     cpus_far_from_gpus: int = 0  # of `cpus`, those on nodes without a GPU
     card_ids: Sequence[str] = ()
     shares_gpus: bool = True  # whether several processes may use one
+    most_gpus_of_a_node: int = 0  # of a cluster that will not grow
 
     def with_cards(self, cards: Sequence[Card]) -> Self:
         return replace(

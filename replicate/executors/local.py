@@ -1,5 +1,6 @@
 """The local executor: worker processes on this machine, which start at once and need no Ray."""
 
+import math
 import threading
 from collections.abc import Mapping
 from functools import partial
@@ -10,9 +11,10 @@ from replicate.executors.backlog import Backlog, Batch
 from replicate.executors.base import Executor, worker_environment
 from replicate.executors.cleanup import end_sessions
 from trainables.processes import start_child
-from trainables.worker.messages import Pack
+from trainables.worker.messages import Pack, Stop
 
 LAST_WORDS_BYTES = 2**12
+REPORT_SECONDS = 0.1  # for how long a worker may hold back a finished run
 
 
 class _WorkerProcess:
@@ -46,8 +48,6 @@ class _WorkerProcess:
 class LocalExecutor(Executor):
     """Feeds each worker from a thread, so that none waits while the driver writes tables."""
 
-    report_seconds = 0.1
-
     def start(self) -> None:
         self._environment, self._gpu_fraction = worker_environment(self._folder), 0.0
         self._workers: dict[int, _WorkerProcess] = {}  # by slot
@@ -60,12 +60,24 @@ class LocalExecutor(Executor):
         if batch.schedule.gpu_fraction != self._gpu_fraction:  # which is fixed for a process
             self._gpu_fraction = batch.schedule.gpu_fraction
             self._kill_workers()
-        backlog = Backlog(batch, self._receive)
+        backlog = self._backlog = Backlog(batch, self._receive)
         for slot in range(batch.schedule.workers):
             self._threads.append(self._in_thread(partial(self._feed, slot, backlog)))
 
+    def _tell_workers_to_stop(self) -> None:
+        with self._lock:
+            self._backlog.is_stopped = self._is_closed = True
+            for worker in self._workers.values():
+                worker.process.terminate()
+        self._in_thread(self._await_workers)
+
+    def _await_workers(self) -> None:
+        for thread in self._threads:
+            thread.join()
+        self._receive([Stop()])
+
     def _feed(self, slot: int, backlog: Backlog) -> None:
-        while pack := backlog.take(lambda content: partial(bytes, content), self.report_seconds):
+        while pack := backlog.take(lambda content: partial(bytes, content), REPORT_SECONDS):
             with self._lock:
                 if self._is_closed:
                     return
@@ -78,9 +90,9 @@ class LocalExecutor(Executor):
                     self._janitor.watch(*(one.process.pid for one in self._workers.values()))
 
     def _start_worker(self, slot: int) -> None:
-        cards = self.hardware.card_ids
-        card = cards[slot % len(cards)] if self._gpu_fraction else ""
-        environment = self._environment | {"CUDA_VISIBLE_DEVICES": card}
+        cards, count = self.hardware.card_ids, math.ceil(self._gpu_fraction)
+        own = [cards[(slot * count + offset) % len(cards)] for offset in range(count)]
+        environment = self._environment | {"CUDA_VISIBLE_DEVICES": ",".join(own)}
         self._workers[slot] = _WorkerProcess(environment, self._folder)
         self._janitor.watch(*(worker.process.pid for worker in self._workers.values()))
 

@@ -161,10 +161,8 @@ class Schedule:
             return f"{packs} on {cores}{each}{self.remark}"
         if self.stacks:
             packs += f" of up to {max(map(len, self.stacks))} stacked runs"
-        return (
-            f"{packs.rstrip(',')}, {self.workers} at once, each on {self.gpu_fraction:g} of a GPU"
-            + self.remark
-        )
+        share = f"{self.gpu_fraction:g} {'GPUs' if self.gpu_fraction > 1 else 'of a GPU'}"
+        return f"{packs.rstrip(',')}, {self.workers} at once, each on {share}{self.remark}"
 
 
 def estimate_runs(plan: Plan, runs: Sequence[Run[Any]]) -> dict[str, Estimate]:
@@ -216,8 +214,11 @@ def make_schedule(
             "PyTorch can use. Leave it out to use the cores."
         )
 
+    if (gpu_fraction or 0) > (most := hardware.most_gpus_of_a_node or hardware.gpus):
+        raise InputError(f"--gpus-per-trial is {gpu_fraction:g}, and no machine has over {most}.")
+
     if not hardware.shares_gpus:  # in exclusive-process mode
-        gpu_fraction = gpu_fraction and 1
+        gpu_fraction = gpu_fraction and max(gpu_fraction, 1)
     groups = defaultdict(list)
     footprints: dict[Hashable, Footprint] = {}
     for run in runs:
@@ -227,7 +228,9 @@ def make_schedule(
     cores = hardware.cpus - hardware.cpus_far_from_gpus
     most_trials = min(cores, len(runs) // MIN_USEFUL_STACK) if groups else 0
     fraction = gpu_fraction or _choose_fraction(list(footprints.values()), most_trials, hardware)
-    workers = hardware.gpus * int(1 / fraction + 1e-9)
+    workers = (
+        int(hardware.gpus // fraction) if fraction > 1 else hardware.gpus * int(1 / fraction + 1e-9)
+    )
     packs = []
     for group, footprint in zip(groups.values(), footprints.values(), strict=True):
         capacity = _capacity(footprint, fraction, hardware)

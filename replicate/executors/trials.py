@@ -20,7 +20,7 @@ from replicate.executors.cluster import SECONDS_BETWEEN_NOTICES, Wait
 from replicate.executors.scheduling import report_seconds
 from replicate.options import RunOptions
 from trainables.errors import InputError
-from trainables.worker.messages import Failure, Task
+from trainables.worker.messages import Failure, Stop, Task
 from trainables.worker.trainable import PackTrainable
 from trainables.worker.worker import INSTALL_ADVICE
 
@@ -66,13 +66,22 @@ class PackQueue(Searcher):
         self.is_over = False
         self.next_batch: Batch | None = None
 
+    def listen(self) -> None:
+        """Take the driver's next message: a `Stop` at any time, and else what follows a batch."""
+        if self.is_over or not self._connection.poll():
+            return
+        message, resources = self._connection.recv(), self.backlog.batch.schedule.resources
+        if isinstance(message, Stop):
+            self.backlog.is_stopped = True
+        elif message and message.schedule.resources == resources:
+            self._begin(message)
+        else:
+            self.is_over, self.next_batch = True, message
+
     def suggest(self, trial_id: str) -> Any:
-        if self.backlog.is_finished() and self._connection.poll():
-            batch, resources = self._connection.recv(), self.backlog.batch.schedule.resources
-            if not batch or batch.schedule.resources != resources:
-                self.is_over, self.next_batch = True, batch
-                return Searcher.FINISHED
-            self._begin(batch)
+        self.listen()
+        if self.is_over:
+            return Searcher.FINISHED
         backlog, is_capped = self.backlog, self._options.address and self._options.cpus
         if is_capped and backlog.packs_underway >= backlog.batch.schedule.workers:
             return None
@@ -154,6 +163,8 @@ class _Relay(tune.Callback):
         self._dead_nodes = _count_dead_nodes()
         self._busy: set[str] = set()  # the trials that are training their pack
         self._wait: Wait | None = None
+        self._told: set[str] = set()
+        self._has_answered = False
 
     def on_trial_start(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
@@ -183,14 +194,27 @@ class _Relay(tune.Callback):
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         """Tune would wait for ever for lost or busy nodes, or workers that cannot start."""
+        self._queue.listen()
         backlog = self._queue.backlog
-        if not (self._busy or backlog.is_finished()):
+        if backlog.is_stopped:
+            self._stop(trials)
+        elif not (self._busy or backlog.is_finished()):
             quiet = SECONDS_BETWEEN_NOTICES
             self._wait = self._wait or Wait("a worker", self._options, backlog.send, quiet)
             try:
                 self._wait.go_on()
             except ExecutorError as error:
                 backlog.send([Failure(error)])
+
+    def _stop(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            actor: Any = trial.temporary_state.ray_actor
+            if actor and trial.trial_id in self._busy - self._told:
+                self._told.add(trial.trial_id)
+                actor.tell_to_stop.remote()
+        if not (self._busy or self._has_answered):
+            self._has_answered = True
+            self._queue.backlog.send([Stop()])
 
 
 def _count_dead_nodes() -> int:

@@ -22,10 +22,9 @@ from replicate.executors.base import Executor, ExecutorError, worker_environment
 from replicate.executors.cleanup import clean_up
 from replicate.executors.environment import engine_environment, temporary_root
 from replicate.executors.hardware import Hardware
-from replicate.executors.scheduling import MIN_REPORT_SECONDS
 from trainables.errors import InputError
 from trainables.processes import start_child
-from trainables.worker.messages import Failure, Notice
+from trainables.worker.messages import Failure, Notice, Stop
 
 LOG_LINES_SHOWN = 15
 SECONDS_TO_STOP = 1.5
@@ -37,8 +36,6 @@ log = logging.getLogger(__name__)
 
 class TuneExecutor(Executor):
     """Has Ray Tune train each pack as a trial, on a private Ray or on a cluster."""
-
-    report_seconds = MIN_REPORT_SECONDS
 
     def start(self) -> None:
         is_private = not self._options.address
@@ -77,6 +74,10 @@ class TuneExecutor(Executor):
     def _submit(self, batch: Batch) -> None:
         with suppress(OSError):  # `_relay` will say why
             self._connection.send(batch)
+
+    def _tell_workers_to_stop(self) -> None:
+        with suppress(OSError):
+            self._connection.send(Stop())
 
     def _relay(self) -> None:
         with suppress(EOFError, OSError):

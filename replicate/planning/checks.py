@@ -39,10 +39,8 @@ def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
 
 
 def unknown_metrics(study: Study, known: Collection[str]) -> list[str]:
-    named = [metric for claim in study.claims for metric in claim.needed_metrics]
-    named += study.search.metrics if study.search else []
     # The value of a known name may be a dict, whose keys only a run can tell.
-    roots = {metric: {metric, metric.partition(".")[0]} for metric in named}
+    roots = {metric: {metric, metric.partition(".")[0]} for metric in study.watched or ()}
     return [metric for metric, names in roots.items() if not names & {*known, "seconds"}]
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from trainables.contract import names_test_data
+from trainables.curve_scores import is_average, spelt_step
 from trainables.errors import unknown_name
 from trainables.values import flattened
 
@@ -72,6 +73,11 @@ class Claim(BaseModel):
     @field_validator("where", "a", "b", "here", "there")
     @classmethod
     def _join_nested_keys(cls, selector: Selector | None) -> Selector | None:
+        if selector and "step" in selector:
+            steps = list(map(spelt_step, listed(selector["step"])))
+            selector = selector | {
+                "step": steps if isinstance(selector["step"], list) else steps[0]
+            }
         return selector and flattened(selector)
 
     @property
@@ -159,8 +165,13 @@ class Claim(BaseModel):
             if empty := [name for name, values in selector.items() if values == []]:
                 raise ValueError(f"the list for {empty[0]} is empty.")
         for step in self.steps:
-            if type(step) not in (int, float) and step not in ("best", "last", "chosen"):
-                raise ValueError(f'step takes numbers, "best", "last" or "chosen"; got {step!r}.')
+            if not (
+                type(step) in (int, float) or step in ("best", "last", "chosen") or is_average(step)
+            ):
+                raise ValueError(
+                    'step takes numbers, "best", "last", "chosen", "mean" or { last = N }; '
+                    f"got {step!r}."
+                )
         a, b = self.a or {}, self.b
         if b is not None and a.keys() == b.keys():
             shared = (any(value in listed(b[name]) for value in listed(a[name])) for name in a)

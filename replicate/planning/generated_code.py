@@ -26,9 +26,9 @@ from trainables.own.code import (
     collect,
     hash_source,
 )
-from trainables.own.command import placeholders
+from trainables.own.command import OURS, placeholders
 from trainables.own.locations import import_path
-from trainables.own.program import PYTHONS, python_target
+from trainables.own.program import PYTHONS, find_program, python_target
 
 SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 PICKLE = f"{FUNCTION_MODULE}.pickle"
@@ -55,11 +55,13 @@ def check_command(
         raise InputError("the command is empty.")
     if operators := SHELL_WORDS.intersection(words):
         raise InputError(f"a command has no shell, so {min(operators)} cannot work. Use a script.")
-    used, known = placeholders(words), [*parameters, "seed", "data"]
+    used, known = placeholders(words), [*parameters, *OURS]
     for name in used:
         if name not in known:
             hint = suggest(name, known) or ". Put it in [fixed] or [grid], or double its braces."
             raise InputError(f"the command has {{{name}}}, which is no parameter{hint}")
+    if "resumed" in used and "resumed" not in parameters and not study.resume:
+        raise InputError("the command has {resumed}, and the study lacks `resume`.")
     for name in parameters:
         if name not in used and not study.compares_models:
             raise InputError(f"the command never uses {name}. Add {{{name}}} to it.")
@@ -74,7 +76,7 @@ def _check_program(words: Sequence[str], folder: Path) -> None:
         path = str(folder / program) if "/" in program else program
         if Path(path).is_file() and "/" in program and not shutil.which(path):
             raise InputError(f"{program} is not executable. Run: chmod +x {shlex.quote(path)}")
-        if not shutil.which(path):
+        if not find_program(path):
             hint = f" For the file beside the study, write ./{program}."
             hint = hint if (folder / program).is_file() else ""
             raise InputError(f"there is no program {program}.{hint}")
@@ -96,9 +98,7 @@ def _check_patterns(study: Study, parameters: Collection[str]) -> None:
             )
 
 
-def command_code(
-    words: Sequence[str], patterns: dict[str, str], folder: Path, included: Sequence[str]
-) -> Code:
+def command_code(words: Sequence[str], study: Study, folder: Path, included: Sequence[str]) -> Code:
     """Collect the files, with all that their import statements reach."""
     texts = list(dict.fromkeys(part for word in words for part in (word, word.partition("=")[2])))
     named = [os.path.normpath(text) for text in texts if _is_file_within(text, folder)]
@@ -113,10 +113,12 @@ def command_code(
         code = code.with_module(f"{target[1]}.__main__")
 
     executables = sorted(name for name in code.files if shutil.which(folder / name))
+    files = f", {study.metrics_from!r}" if study.metrics_from else ""
+    # The hash of this text is stored with every run.
     source = (
         "from trainables.own.command import Command\n"
         f"NAMED = {[text for text in texts if text.startswith(('/', '~/'))]!r}\n"
-        f"train = Command({list(words)!r}, {patterns!r}, {executables!r})\n"
+        f"train = Command({list(words)!r}, {study.metrics!r}, {executables!r}{files})\n"
     )
     return code.with_entry(COMMAND_MODULE, source)
 

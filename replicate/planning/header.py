@@ -39,6 +39,9 @@ class Header(BaseModel):
     sources: list[Source] = []
     current_inputs: list[str] = []  # the input lists of the records that count
     outdated_inputs: list[str] = []  # and of those that no longer do
+    accepted_inputs: dict[str, str] = {}  # of the current ones, those that have changed: in what
+    # Whether the folder's tables are still an earlier command's, and this one's lie in unfinished/.
+    keeps_last_tables: bool = False
     # By lineage, while the runs that take their place are unfinished.
     replacing: dict[str, Generation] = {}
     command: str = ""
@@ -49,6 +52,7 @@ class Header(BaseModel):
     parameters: dict[str, list[Any]] = {}  # each with its planned values, in the study's order
     planned_runs: int = 0
     is_complete: bool = False
+    is_whole: bool = False  # every run has a row, though some may have failed
     is_pilot: bool = False
     overrides: str = ""  # the --set options that changed the study
     item_columns: dict[str, str] = {}  # by metric, where the two have different names

@@ -34,7 +34,7 @@ def find_spec(
     if keys.command is not None:
         words = check_command(keys.command, study, folder, parameters)
         kind, name = "command", f"command: {' '.join(words)}"
-        code = command_code(words, study.metrics, folder, included(folder))
+        code = command_code(words, study, folder, included(folder))
     elif function and keys.model == study.model:
         kind, name = "notebook", keys.model
         code = function_code(function, folder, included(folder))
@@ -68,8 +68,7 @@ def with_code(
         entry = shipped_spec(spec.shipped).entry
     elif kind in ("function", "class"):
         kind = "function" if found.signature else "class"
-    version = int(found.code.digest[:15], 16)
-    return replace(spec, kind=kind, entry=entry, version=version, **found._asdict())
+    return replace(spec, kind=kind, entry=entry, version=found.code.version, **found._asdict())
 
 
 def recall_spec(stored: ModelSpec, keys: SourceKeys, study: Study) -> ModelSpec:

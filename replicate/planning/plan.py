@@ -1,7 +1,5 @@
 """From a study to the runs that it names."""
 
-import hashlib
-import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +7,7 @@ from functools import cached_property
 from itertools import compress, product
 from typing import Any
 
-from replicate.planning.source import IdScheme, Source
+from replicate.planning.source import Source
 from replicate.planning.study import SOURCE_KEYS, Study
 from replicate.planning.values import ParameterRules
 from trainables.contract import DataInfo, Run, public_values
@@ -100,7 +98,7 @@ class Plan:
         pairs = [(condition, self.sources[condition.source]) for condition in conditions]
         return [
             Run(
-                run_id(source.model.name, source.ids, condition.values, source.data.hash, seed),
+                source.run_id(condition.values, seed),
                 condition.parameters,
                 seed,
                 condition.wants_curve,
@@ -133,13 +131,6 @@ def _labels(study: Study, source: Source) -> dict[str, str]:
     if study.varies("data") and keys.data and source.data.path:
         labels["data"] = keys.data
     return labels
-
-
-def run_id(
-    model: str, ids: IdScheme, values: Mapping[str, Value], data_hash: str, seed: int
-) -> str:
-    identity = [model, ids.version, ids.identifying(values), data_hash, seed]
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def canonical_study(study: Study, rules: ParameterRules) -> Study:

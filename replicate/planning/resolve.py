@@ -80,6 +80,10 @@ def make_plan(source: str | InlineStudy, options: RunOptions) -> Plan:
         raise InputError(f"--keep-models does not apply: {plan.model_names} hands back no weights.")
     if options.cpus_per_trial > 1 and not any(source.spec.code for source in sources):
         raise InputError(f"--cpus-per-trial does not apply: {plan.model_names} uses one core.")
+    if (options.gpus_per_trial or 0) > 1 and any(source.spec.shipped for source in sources):
+        raise InputError(f"--gpus-per-trial is at most 1 for {plan.model_names}.")
+    if study.resume and not any(source.spec.is_plain for source in sources):
+        raise InputError(f"resume does not apply: {plan.model_names} has checkpoints of its own.")
     for slip in claims_on_other_steps(plan.study):
         log.warning(slip)
     if not options.axes:  # which leaves values out on purpose

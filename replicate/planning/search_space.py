@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
+from trainables.curve_scores import is_average, spelt_step
 from trainables.values import flattened
 
 STRICT = ConfigDict(extra="forbid", frozen=True, strict=True)
@@ -112,7 +113,7 @@ class Search(BaseModel):
     candidates: int = Field(ge=1, le=MAX_CANDIDATES)
     space: Space = {}
     variants: dict[str, Space] = {}  # with these, each variant has a winner of its own
-    step: Literal["last", "best"] = "last"
+    step: str = "last"  # or "best", "mean" or "last N"
     seeds: int = Field(default=1, ge=1)
     repeats: int | None = Field(default=None, ge=1, le=MAX_REPEATS)  # see `Study.repeats`
     sampler: Literal["gp", "tpe", "random"] = "gp"
@@ -125,6 +126,13 @@ class Search(BaseModel):
     replicate: bool = True
 
     _join_nested_keys = field_validator("space", mode="before")(lambda space: _flattened(space))
+
+    @field_validator("step", mode="before")
+    @classmethod
+    def _spell_step(cls, given: Any) -> Any:
+        if (step := spelt_step(given)) not in ("last", "best") and not is_average(step):
+            raise ValueError(f'step is "last", "best", "mean" or {{ last = N }}; got {given!r}.')
+        return step
 
     @field_validator("variants", mode="before")
     @classmethod
@@ -178,7 +186,7 @@ class Search(BaseModel):
 
     @property
     def needs_curves(self) -> bool:
-        return self.step == "best" or bool(self.early_stopping and self.early_stopping.on_steps)
+        return self.step != "last" or bool(self.early_stopping and self.early_stopping.on_steps)
 
     @property
     def metrics(self) -> list[str]:

@@ -1,5 +1,7 @@
 """A source of runs: one model with one data set. A study has several if it compares them."""
 
+import hashlib
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,6 +27,8 @@ class IdScheme:
     version: int
     # Parameters that the first runs under this version lacked. At these values they are left out.
     implied: dict[str, Any] = field(default_factory=dict)
+    # A command's ids hash its arguments, however they are spelt. Format 2 hashed its text.
+    by_arguments: bool = False
 
     def __post_init__(self) -> None:
         self.implied.update({name: frozen(value) for name, value in self.implied.items()})
@@ -33,7 +37,7 @@ class IdScheme:
     def first_of(cls, spec: ModelSpec) -> "IdScheme":
         """Return the ids that a model's runs get in a store that has none of them."""
         if spec.shipped not in RELEASES:
-            return cls(spec.model.version, dict(spec.model.implied))
+            return cls(spec.model.version, dict(spec.model.implied), bool(spec.command))
         first_parameters = RELEASES[spec.shipped].first_parameters.split()
         return cls(spec.model.version, _defaults_beside(first_parameters, spec.model))
 
@@ -77,10 +81,17 @@ class Source:
         hashes = {f"{CODE}:{name}": value for name, value in self.spec.code.hashes.items()}
         return hashes | OBSERVED
 
+    def run_id(self, values: Mapping[str, Value], seed: int) -> str:
+        ids = self.ids
+        if ids.by_arguments and (command := self.spec.command):
+            return command.identity(values, seed, self.data.hash, ids.version)
+        identity = [self.model.name, ids.version, ids.identifying(values), self.data.hash, seed]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
     def with_ids_of(self, ids: IdScheme, parameters: Collection[str]) -> "Source":
         """Return the source under the ids of an earlier version, which had these parameters."""
         implied = _defaults_beside(parameters, self.model) | ids.implied
-        return replace(self, ids=IdScheme(ids.version, implied))
+        return replace(self, ids=replace(ids, implied=implied))
 
 
 def _defaults_beside(names: Collection[str], model: Model[Any, Any]) -> dict[str, Value]:

@@ -48,12 +48,14 @@ class Study(BaseModel):
     model: str = ""
     command: str | None = None  # in place of a model
     metrics: dict[str, str] = {}  # patterns that find them in the command's output
+    metrics_from: list[str] = []  # patterns for the files in a run's folder that hold them
     description: str = ""
     data: str | None = None
     data_kind: str | None = None  # what results call an own model's data, unless --data replaces it
     caveat: str = ""  # shown beside every result
     include: list[str] = []  # files that travel with a user's model
     keep: list[str] | None = None  # patterns for the files of a run that are kept; None means all
+    resume: bool | list[str] = False  # the files with which an interrupted run starts again
     observe: bool = True  # whether the kernel reports what a run reads, where it can
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)  # seconds per run
     seeds: int = Field(default=1, ge=1)
@@ -76,6 +78,25 @@ class Study(BaseModel):
     @classmethod
     def _join_nested_keys_of_each(cls, variants: dict[str, Any]) -> dict[str, Any]:
         return {name: flattened(variant) for name, variant in variants.items()}
+
+    @field_validator("resume", "metrics_from", mode="before")
+    @classmethod
+    def _name_files_of_the_run(cls, given: Any) -> Any:
+        patterns = [given] if isinstance(given, str) else given
+        for pattern in patterns if isinstance(patterns, list) else ():
+            if not isinstance(pattern, str) or not pattern or pattern.startswith(("/", "~")):
+                raise ValueError(f"name files by their path in the run's folder; got {pattern!r}.")
+        return patterns
+
+    @property
+    def resumed_files(self) -> list[str]:
+        return ["*"] if self.resume is True else self.resume or []
+
+    @property
+    def watched(self) -> list[str] | None:
+        """The metrics by which a run can diverge: those that claims or a search use, or all."""
+        named = [metric for claim in self.claims for metric in claim.needed_metrics]
+        return [*named, *(self.search.metrics if self.search else ())] or None
 
     @property
     def searched(self) -> list[str]:
@@ -191,8 +212,9 @@ def read_study(path: Path, content: Mapping[str, Any] | None = None) -> Study:
             raise InputError(
                 f"{path}: a study, or each variant, needs either a model or a command."
             )
-    if study.metrics and not (study.command or study.varies("command")):
-        raise InputError(f"{path}: [metrics] reads a command's output, and there is no command.")
+    if (study.metrics or study.metrics_from) and not (study.command or study.varies("command")):
+        key = "[metrics]" if study.metrics else "metrics_from"
+        raise InputError(f"{path}: {key} reads a command's output, and there is no command.")
     if study.max_seeds and (study.max_seeds < study.seeds or not study.claims):
         raise InputError(f"{path}: max_seeds must be at least seeds, and needs claims to settle.")
     if study.search and (study.search.repeats or 0) > study.repeats:

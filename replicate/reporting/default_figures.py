@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from replicate.reporting import plotting
+from replicate.reporting.common_steps import on_common_steps
 from replicate.reporting.intervals import REPEAT, describe_seeds, format_mean, mean_over_seeds
 from replicate.reporting.outputs import Outputs, file_name
 from replicate.reporting.settings import for_each_setting
 from replicate.verdicts.results import Results
 from replicate.verdicts.scores import Criterion, Scores
+from trainables.curve_scores import describe_average, is_average
 
 MAX_METRICS = 6
 MAX_SERIES = 12
@@ -37,29 +39,45 @@ def analyse(results: Results, outputs: Outputs) -> None:
     partners = [name for name in ranked[1:] if {ranked[0], name} & fits_colours]
     axes = ranked[:1] + partners[:1]
     axes.sort(key=lambda name: -len(results.planned[name]))  # the longer goes along x
-    by = _chooser_of_steps(results)
-    shown = _at_chosen_steps(results, by) if by else results
-    for_each_setting(shown, axes, outputs, partial(_analyse_setting, axes=axes, by_step=by))
+    score = _judged_score(results)
+    shown = _scored(results, score) if score else results
+    for_each_setting(shown, axes, outputs, partial(_analyse_setting, axes=axes, score=score))
 
 
-def _chooser_of_steps(results: Results) -> Criterion | None:
-    """Find what chooses each run's step, so that the table shows the values that are judged."""
-    study = results.header.study
-    choosing = [claim for claim in study.claims if "chosen" in claim.steps]
-    if choosing and (by := choosing[0].chosen_by):
-        criterion = Criterion([by.metric], by.sign)
-    elif study.search and (choosing or (study.search.step == "best" and not study.claims)):
-        criterion = Criterion(study.search.metrics, study.search.sign)
-    else:
-        return None
-    return criterion if set(criterion.metrics) <= set(results.curves.columns) else None
+class Score(NamedTuple):
+    """How a table reads each run's curve, in place of its final value."""
+
+    step: str
+    by: Criterion | None = None
+
+    @property
+    def words(self) -> str:
+        return "at the chosen step" if self.by else f"as {describe_average(self.step)}"
 
 
-def _at_chosen_steps(results: Results, by: Criterion) -> Results:
+def _judged_score(results: Results) -> Score | None:
+    """Find how claims or the search read a run, so that the table shows what is judged."""
+    study, search = results.header.study, results.header.study.search
+    steps = [(step, claim) for claim in study.claims for step in claim.steps]
+    for step, claim in [*steps, *([(search.step, None)] if search and not study.claims else [])]:
+        if is_average(step):
+            return Score(step)
+        if step == ("chosen" if claim else "best"):
+            if claim and (by := claim.chosen_by):
+                criterion = Criterion([by.metric], by.sign)
+            elif search:
+                criterion = Criterion(search.metrics, search.sign)
+            else:
+                return None
+            return Score("chosen", criterion) if {*criterion.metrics} <= {*results.curves} else None
+    return None
+
+
+def _scored(results: Results, score: Score) -> Results:
     scores, rows = Scores(results), np.arange(len(results.runs))
     names = [name for name in results.metrics if name in results.curves]
-    chosen = {name: scores.read(rows, name, "chosen", by) for name in names}
-    return replace(results, runs=results.runs.assign(**chosen))
+    values = {name: scores.read(rows, name, *score) for name in names}
+    return replace(results, runs=results.runs.assign(**values))
 
 
 def _analyse_setting(
@@ -67,7 +85,7 @@ def _analyse_setting(
     outputs: Outputs,
     prefix: str | None,
     axes: Sequence[str],
-    by_step: Criterion | None,
+    score: Score | None,
 ) -> None:
     runs, curves = results.finished, results.finished_curves
     claimed = {name for claim in results.header.study.claims for name in claim.metrics}
@@ -82,9 +100,10 @@ def _analyse_setting(
     first = summaries[metrics[0]]
     notes = [describe_seeds(first, results.header.unit), *results.notes()]
     title, chosen = "Final metrics", []
-    if by_step:
-        title = "Metrics at the chosen step"
-        chosen = [f"A curve is read where {' and '.join(by_step.metrics)} was best."]
+    if score:
+        title = f"Metrics {score.words}"
+    if score and score.by:
+        chosen = [f"A curve is read where {' and '.join(score.by.metrics)} was best."]
     cells = [format_mean(summary.head(MAX_ROWS)) for summary in summaries.values()]
     keys = [
         [str(results.planned[name][position]) for position in first[role].head(MAX_ROWS).tolist()]
@@ -101,11 +120,13 @@ def _analyse_setting(
     for metric, summary in summaries.items():
         name = prefix + file_name(metric)
         figure = _draw_final(summary, axes, metric, results)
-        if by_step and metric in curves:
-            figure.axes[0].set_title(f"{metric} at the chosen step")
+        if score and metric in curves:
+            figure.axes[0].set_title(f"{metric} {score.words}")
         plotting.save(figure, outputs, f"{name}_final", chosen + notes)
         if metric in curves and "step" in curves and curves[metric].notna().any():
-            steps = _by_role(results, curves, axes, metric).assign(step=curves["step"])
+            steps = _by_role(results, curves, axes, metric).assign(
+                step=curves["step"], run=curves["run_id"]
+            )
             figure, left_out = _draw_curves(steps, axes, metric, results)
             plotting.save(figure, outputs, f"{name}_curves", [*notes, *left_out])
 
@@ -170,11 +191,14 @@ def _draw_curves(
     # Colour means what it does in the final figure, unless dashes cannot tell the rest apart.
     coloured, dashed = (-1, 0) if len(levels[0]) <= len(DASHES) else (0, -1)
     colours = plotting.series_colours(len(levels[coloured]))
+    notes = [""]
     for values in shown:
         steps = curves[(curves[roles] == list(values)).all(axis=1) & has_value]
         colour = colours[levels[coloured].index(values[coloured])]
         dashes = DASHES[levels[dashed].index(values[dashed]) % len(DASHES) if by[1:] else 0]
+        steps, note = on_common_steps(steps)
         summary = mean_over_seeds(steps, ["step"], "y")
+        notes += [note] if note not in notes else []
         label = ", ".join(
             f"{name} = {results.planned[name][position]}"
             for name, position in zip(by, values, strict=False)
@@ -185,6 +209,6 @@ def _draw_curves(
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if by:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    if len(shown) == len(groups):
-        return figure, []
-    return figure, [f"Shown: {len(shown)} of {len(groups)} conditions."]
+    if len(shown) < len(groups):
+        notes.append(f"Shown: {len(shown)} of {len(groups)} conditions.")
+    return figure, notes[1:]

@@ -67,6 +67,18 @@ class StudyFolder:
     def __str__(self) -> str:
         return str(self.place)
 
+    @property
+    def unfinished(self) -> "StudyFolder":
+        """Where a recomputation's tables and report lie until they are whole."""
+        return StudyFolder(self.place / "unfinished")
+
+    def remove(self) -> None:
+        """Delete the tables and outputs, and the folder unless the user has files in it."""
+        if self.place.entries():
+            self.replace_outputs({})
+            for name in [MANIFEST, *(f"{table}.parquet" for table in TABLES)]:
+                (self.place / name).delete(prune=True)
+
     def header(self) -> Header | None:
         """Read study.json, or return None if there is none."""
         content = (self.place / HEADER).read()

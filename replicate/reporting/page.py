@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from replicate.reporting import search_tables, verdict_display, verdict_figures
+from replicate.progress import Live
+from replicate.reporting import live_figures, search_tables, verdict_display, verdict_figures
 from replicate.reporting.outputs import Outputs
 from replicate.verdicts.judge import Verdict
 from replicate.verdicts.results import Results
@@ -23,7 +24,7 @@ MAX_VERDICTS = 1000
 MAX_VALUES = 12
 
 
-def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> str:
+def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs, live: Live) -> str:
     runs = pd.concat(
         [table for table in (results.search_runs, results.runs) if len(table)] or [results.runs]
     )
@@ -45,14 +46,20 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> s
         models=", ".join(runs["model"].unique()) if "model" in runs else "",
         n_stored=runs["run_id"][runs["status"] != "failed"].nunique(),
         n_missing=results.missing,
-        caveats=results.caveats[:1],
+        caveats=results.accepted_changes + results.caveats[:1],
         verdicts=verdicts,
         by_setting=by_setting,
         max_verdicts=MAX_VERDICTS,
         display=verdict_display,
         shared_notes=verdict_display.shared_notes(verdicts),
         overview=[picture for picture in outputs.pictures if picture.name in OVERVIEW],
-        pictures=[picture for picture in outputs.pictures if picture.name not in OVERVIEW],
+        pictures=[
+            picture
+            for picture in outputs.pictures
+            if picture.name not in (*OVERVIEW, live_figures.NAME)
+        ],
+        live=live,
+        live_pictures=[one for one in outputs.pictures if one.name == live_figures.NAME],
         winners=[table for table in outputs.tables if table.title in OUTCOMES],
         tables=[table for table in outputs.tables if table.title not in OUTCOMES],
         problem_counts=problems["status"].value_counts().to_dict(),
@@ -94,6 +101,11 @@ def _provenance(runs: pd.DataFrame, results: Results) -> dict[str, str]:
         "Model": "; ".join(models.unique()),
         "Parameters": "; ".join(f"{name} {distinct(values)}" for name, values in parameters),
         "Data": "; ".join(data.unique()),
+        **(
+            {"Metrics from": distinct(sources)}
+            if len(sources := runs.get("metrics_from", pd.Series()).dropna())
+            else {}
+        ),
         "Libraries": distinct(f"{name} {version}" for name, version in libraries),
         "Commit": distinct(runs["commit"]),
         "Devices": distinct(runs["device"]),

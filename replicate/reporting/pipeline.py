@@ -1,9 +1,11 @@
 """From a study's tables to its verdicts, figures and report."""
 
 from replicate.planning.registry import analysis_of, import_analysis
+from replicate.progress import Live
 from replicate.reporting import (
     comparisons,
     default_figures,
+    live_figures,
     page,
     plotting,
     search_figures,
@@ -17,16 +19,18 @@ from replicate.verdicts.judge import judge
 from replicate.verdicts.results import Results
 
 
-def analyse(results: Results) -> Outputs:
+def analyse(results: Results, live: Live | None = None) -> Outputs:
     """Judge the claims, and make every figure, table and page in memory."""
     results = results.for_analysis()
     header, outputs = results.header, Outputs()
+    live = live or Live()
     verdicts = judge(results) if header.planned_runs else []
     outputs.looks = [look for verdict in verdicts for look in verdict.looks]
     search = header.study.search
     contests = contests_of(results, search) if search and len(results.candidates) else []
     verdict_display.add_tables(verdicts, outputs)
     with plotting.style():
+        live_figures.draw(live.runs, outputs)
         verdict_figures.draw(verdicts, outputs)
         if search and contests:
             search_tables.add_candidates(contests, search, outputs)
@@ -43,7 +47,7 @@ def analyse(results: Results) -> Outputs:
     if search and contests:
         search_tables.add_winners(contests, results, outputs)
         search_tables.add_best_models(results, search, outputs)
-    outputs.files["report.html"] = page.render(results, verdicts, outputs).encode()
+    outputs.files["report.html"] = page.render(results, verdicts, outputs, live).encode()
     if outputs.missing_glyphs:
         outputs.lines += [plotting.describe_missing(outputs.missing_glyphs), ""]
     if verdicts:

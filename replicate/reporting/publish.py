@@ -6,10 +6,12 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from replicate.opening import recall_ledger
 from replicate.planning.header import Header
+from replicate.progress import Live
 from replicate.reporting.folder import SUMMARY, Files, StudyFolder
 from replicate.storage.store import Store
 from replicate.study_ledger import StudyLedger
@@ -28,11 +30,23 @@ class Publisher:
     """Keeps a study's folder in step with its ledger."""
 
     def __init__(
-        self, folder: StudyFolder, ledger: StudyLedger, command: str, last: Header | None = None
+        self,
+        folder: StudyFolder,
+        ledger: StudyLedger,
+        command: str,
+        last: Header | None = None,
+        is_recomputing: bool = False,
     ) -> None:
         """Publish for a new command, or for the one that wrote the header `last`."""
         self.folder, self._ledger, self._command = folder, ledger, command
         self.started_at = last.started_at if last else datetime.now(UTC)
+        self._is_recomputing = is_recomputing
+        self._replaces_whole_tables = bool(last and last.keeps_last_tables)
+
+    @property
+    def target(self) -> StudyFolder:
+        """Where tables go. The last whole ones stay until all their runs are computed again."""
+        return self.folder.unfinished if self._keeps_last_tables() else self.folder
 
     def begin(self) -> None:
         """Give the folder to this plan. Figures and verdicts must not outlive their own."""
@@ -40,19 +54,24 @@ class Publisher:
         with self.folder.writing():
             self._rescue_unstored_results()
             self.folder.add_looks([], self._ledger.store)  # a colleague's folder brings its own
+            self._replaces_whole_tables = self._would_replace_whole_tables()
             self.folder.write_header(self._header())
             (self.folder.place / SUMMARY).delete()
-            self.folder.replace_outputs({})
+            self.folder.unfinished.remove()
+            self.target.replace_outputs({})
 
     def prepare_tables(self) -> Callable[[], None]:
         """Build the tables now, and return what writes them."""
-        tables = self.tables()
+        return partial(self._write_tables, self.target, self._header(), self.tables())
 
-        def write() -> None:
-            with self.folder.writing():
-                self.folder.write_tables(tables)
-
-        return write
+    def _write_tables(self, target: StudyFolder, header: Header, tables: Files) -> None:
+        with self.folder.writing():
+            if target is self.folder and self._replaces_whole_tables:
+                self.folder.replace_outputs({})
+                self.folder.unfinished.remove()
+            target.write_tables(tables)
+            if self._replaces_whole_tables:
+                self.folder.write_header(header)
 
     def preview(self) -> Results:
         return self.folder.read(self.tables())
@@ -62,13 +81,12 @@ class Publisher:
         from replicate.reporting.pipeline import analyse
 
         tables = self.tables()
-        with self.folder.writing():  # first, as they should stand even if drawing fails
-            self.folder.write_tables(tables)
+        self._write_tables(self.target, self._header(), tables)  # first, in case drawing fails
         outputs = analyse(self.folder.read(tables, self._ledger.store, spares_memory=True))
         summary = {"stamp": self._stamp(), "text": outputs.text, "files": [*tables, *outputs.files]}
         with self.folder.writing():
             self.folder.add_looks(outputs.looks, self._ledger.store)
-            self.folder.replace_outputs(outputs.files)
+            self.target.replace_outputs(outputs.files)
             self.folder.write_header(self._header(published_at=datetime.now(UTC)))
             (self.folder.place / SUMMARY).write(json.dumps(summary).encode())
         return outputs.text
@@ -84,6 +102,22 @@ class Publisher:
                 if all(name in listed[parent] for parent, _, name in paths):
                     return str(summary["text"])
         return None
+
+    def _keeps_last_tables(self) -> bool:
+        return self._replaces_whole_tables and not self._ledger.has_tried_all()
+
+    def _would_replace_whole_tables(self) -> bool:
+        last = self.folder.header()
+        if not (
+            last
+            and (
+                last.keeps_last_tables
+                or (self._is_recomputing and (last.is_whole or last.is_complete))
+            )
+        ):
+            return False
+        counted = {record.key for record in self._ledger.records.values()}
+        return not counted.issuperset(self.folder.finished_rows().values())
 
     def _rescue_unstored_results(self) -> None:
         """Copy aside tables with runs that are nowhere else, such as a colleague's."""
@@ -109,6 +143,7 @@ class Publisher:
             for record in ledger.all_records()
             if (record.inputs or "") not in current and ledger.is_outdated(record)
         }
+        accepted = {one.inputs or "": ledger.accepted_changes(one) for one in finished}
         return Header.of_plan(
             ledger.plan,
             name=self.folder.name,
@@ -117,6 +152,9 @@ class Publisher:
             is_complete=ledger.is_complete(),
             current_inputs=sorted(current),
             replacing={} if ledger.is_complete() else ledger.replacing,
+            accepted_inputs={key: names for key, names in accepted.items() if names},
+            is_whole=ledger.has_tried_all(),
+            keeps_last_tables=self._keeps_last_tables(),
             outdated_inputs=sorted(outdated),
             **facts,
         )
@@ -146,7 +184,11 @@ def find_ledger(folder: StudyFolder, store: Store) -> tuple[Header, StudyLedger 
         if not rows:
             raise
         ledger = None
-    if header and ledger and all(_is_as_new(ledger, *row) for row in rows.items()):
+    if (
+        header
+        and ledger
+        and (header.keeps_last_tables or all(_is_as_new(ledger, *row) for row in rows.items()))
+    ):
         ledger.slow = folder.slow_runs()
         return header, ledger
     return folder.read().header, None
@@ -161,7 +203,16 @@ def _is_as_new(ledger: StudyLedger, run_id: str, key: str) -> bool:
     return counted.finished_at >= shown.finished_at or counted.metrics == shown.metrics
 
 
-def rebuild(folder: StudyFolder, store: Store | None) -> tuple[str, Header, StudyLedger | None]:
+class Rebuilt(NamedTuple):
+    """What `rebuild` has written, and where."""
+
+    target: StudyFolder
+    summary: str
+    header: Header
+    ledger: StudyLedger | None
+
+
+def rebuild(folder: StudyFolder, store: Store | None, refresh_seconds: int = 0) -> Rebuilt:
     """Write the report from the store where it has all runs, and else from the folder's tables."""
     from replicate.reporting.pipeline import analyse
 
@@ -169,14 +220,16 @@ def rebuild(folder: StudyFolder, store: Store | None) -> tuple[str, Header, Stud
     header, ledger = find_ledger(folder, store) if store else (folder.read().header, None)
     tables = Publisher(folder, ledger, header.command, header).tables() if ledger else None
     store = store if store and store.id else None  # a copied folder may lie in no store
-    outputs = analyse(folder.read(tables, store, spares_memory=True))
+    target = folder.unfinished if ledger and header.keeps_last_tables else folder
+    live = Live(folder.runs_underway(), refresh_seconds)
+    outputs = analyse(folder.read(tables, store, spares_memory=True), live)
     with folder.writing():
         header_now, tables_now = folder.state()
         if header_now != header_before:
             log.info(f"Another command has just written {folder}, and its results stand.")
-            return "", header, ledger
+            return Rebuilt(folder, "", header, ledger)
         if tables and tables_now == tables_before:
-            folder.write_tables(tables)
+            target.write_tables(tables)
         folder.add_looks(outputs.looks, store)
-        folder.replace_outputs(outputs.files)
-    return outputs.text, header, ledger
+        target.replace_outputs(outputs.files)
+    return Rebuilt(target, outputs.text, header, ledger)

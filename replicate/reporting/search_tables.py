@@ -14,6 +14,7 @@ from replicate.reporting.text_tables import number_format
 from replicate.verdicts.contests import ContestRows, name_condition
 from replicate.verdicts.results import Results, as_label
 from replicate.verdicts.scores import Criterion, Scores
+from trainables.curve_scores import describe_average, is_average
 from trainables.errors import plural
 
 WINNERS = "Winners of the search"
@@ -26,6 +27,8 @@ EDGE_OF_A_RANGE = 0.03
 
 def describe_score(search: Search) -> str:
     step = " at its best step" if search.step == "best" else ""
+    if is_average(search.step):
+        step = f" as {describe_average(search.step)}"
     return (
         f"A score is the mean of {' and '.join(search.metrics)}{step} over "
         f"{plural(search.seeds, 'seed')} that the replication does not use; {search.goal}d."
@@ -121,7 +124,8 @@ def add_best_models(results: Results, search: Search, outputs: Outputs) -> None:
     if results.finished.empty:
         return
     scores, by = Scores(results), Criterion(search.metrics, search.sign)
-    step, positions = "chosen" if search.step == "best" else None, np.arange(len(results.runs))
+    step = {"best": "chosen", "last": None}.get(search.step, search.step)
+    positions = np.arange(len(results.runs))
     found = np.mean([scores.read(positions, name, step, by) for name in by.metrics], axis=0)
     axes = [name for name in (*study.grid, "variant") if name in results.runs]
     style, rows = number_format(found), [["for", "score", "seed", "run", "files"]]

@@ -5,15 +5,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from replicate.storage.input_lists import CODE, InputList, InputLists
+from replicate.reuse.rereading import Rereader
+from replicate.storage.input_lists import CODE, OBSERVED, InputList, InputLists
 from replicate.storage.record import Record
 from trainables.hashing import hash_bytes
+from trainables.own.code import COMMAND_MODULE, FUNCTION_MODULE
 from trainables.own.locations import is_within
 from trainables.reads import fingerprints as kinds
 from trainables.reads.fingerprints import ABSENT, fingerprint_all
 from trainables.reads.outside_files import author_of
 
 UNRECORDED = "unrecorded:"  # the change in a run of which nobody knows what it read
+
+GENERATED = {COMMAND_MODULE: "the command", FUNCTION_MODULE: "the function"}
+CHANGES_NAMED = 5
 
 Changes = Mapping[str, str]  # each changed input's key, and its fingerprint now
 
@@ -23,9 +28,20 @@ class Check:
 
     accepts_changes = False
 
-    def __init__(self, current: Collection[str] = (), outdated: Collection[str] = ()) -> None:
-        """Both are ids of input lists, with "" for a record that has none."""
-        self.current, self._outdated = set(current), set(outdated)
+    rereader: Rereader | None = None
+
+    def __init__(
+        self,
+        current: Collection[str] = (),
+        outdated: Collection[str] = (),
+        accepted: Mapping[str, str] | None = None,
+    ) -> None:
+        """All go by the ids of input lists, with "" for a record that has none."""
+        self.current, self._outdated, self._accepted = set(current), set(outdated), accepted or {}
+
+    def accepted_changes(self, record: Record) -> str | None:
+        """Name the inputs that have changed since a record that counts, for a table."""
+        return self._accepted.get(record.inputs or "")
 
     def changes(self, record: Record) -> Changes:
         return {"inputs:": ""} if (record.inputs or "") in self._outdated else {}
@@ -68,6 +84,12 @@ class InputCheck(Check):
         if key not in self._changes:
             self._changes[key] = self.compare(self.lists.of(record))
         return self._changes[key]
+
+    def accepted_changes(self, record: Record) -> str | None:
+        changed = self.changes(record).keys() - {*OBSERVED, UNRECORDED}
+        names = sorted({PurePosixPath(key.partition(":")[2]).name for key in changed})
+        names = [GENERATED.get(name.partition(".")[0], name) for name in names]
+        return ", ".join(names[:CHANGES_NAMED] + ["others"] * (len(names) > CHANGES_NAMED)) or None
 
     def compare(self, inputs: InputList | None) -> Changes:
         if inputs is None:

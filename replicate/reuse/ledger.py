@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from replicate.reuse.decisions import Decisions
+from replicate.reuse.divergence import Watched, judged, was_ended_needlessly
 from replicate.reuse.freshness import Changes, Check
+from replicate.storage.input_lists import COMMAND_KEY
 from replicate.storage.record import Record
 from replicate.storage.store import Store
 from trainables.contract import Run
@@ -21,9 +23,12 @@ class Ledger:
     never plans, judges or writes.
     """
 
-    def __init__(self, store: Store, checks: Sequence[Check], decisions: Decisions) -> None:
+    def __init__(
+        self, store: Store, checks: Sequence[Check], decisions: Decisions, watched: Watched = None
+    ) -> None:
         """`checks` has one for each source of runs."""
         self.store, self.checks, self.decisions = store, checks, decisions
+        self._watched = watched
         self.runs: dict[str, Run[Any]] = {}
         self.history: dict[str, list[Record]] = defaultdict(list)  # every record of each run
         self.records: dict[str, Record] = {}  # the one that counts
@@ -32,7 +37,7 @@ class Ledger:
         self.accepted: dict[str, tuple[Record, Changes]] = {}  # the same, with --accept-changes
         self.with_weights: set[str] = set()
         self._computed_now: set[int] = set()  # by `id`
-        self._stops: dict[tuple[str, StopRule], Stop | None] = {}
+        self._stops: dict[tuple[str, str | None, StopRule], Stop | None] = {}
         self._files_read = set(store.record_files())
 
     def track(self, runs: Sequence[Run[Any]], files: list[str] | None = None) -> None:
@@ -70,7 +75,7 @@ class Ledger:
 
     def add(self, record: Record) -> None:
         """Take in a record that this command has computed, whose inputs need no check yet."""
-        self._computed_now.add(id(record))
+        self._computed_now.add(id(record := judged(record, self._watched)))
         self.history[record.run_id].append(record)
         self._note_outputs(record)
         self._choose(record.run_id)
@@ -85,6 +90,10 @@ class Ledger:
 
     def is_outdated(self, record: Record) -> bool:
         return id(record) not in self._computed_now and bool(self._check(record).changes(record))
+
+    def accepted_changes(self, record: Record) -> str | None:
+        is_old = record.status != "failed" and id(record) not in self._computed_now
+        return self._check(record).accepted_changes(record) if is_old else None
 
     def all_records(self) -> list[Record]:
         return [record for history in self.history.values() for record in history]
@@ -102,6 +111,8 @@ class Ledger:
             return False
         if record.status == "stopped":
             return bool(run.stop and self.first_stop(record, run.stop))
+        if was_ended_needlessly(record, self._watched):
+            return False
         if record.status == "diverged":  # its curve tells whether it would have been stopped before
             return record.curve is not None or not run.stop
         return _is_enough(record, run) and (not run.wants_weights or run.id in self.with_weights)
@@ -115,7 +126,7 @@ class Ledger:
 
     def first_stop(self, record: Record, rule: StopRule) -> Stop | None:
         """Apply a rule to a stored curve, which is read once though every batch asks again."""
-        if (key := (record.key, rule)) not in self._stops:
+        if (key := (record.key, record.inputs, rule)) not in self._stops:
             self._stops[key] = rule.first_stop(json.loads(record.curve or "{}"))
         return self._stops[key]
 
@@ -151,12 +162,28 @@ class Ledger:
         touched = {}
         for record in map(self.decisions.without_pruned, records):
             touched[record.run_id] = self.runs[record.run_id].wants_weights
-            self.history[record.run_id].append(record)
+            self.history[record.run_id].append(judged(record, self._watched))
             self._note_outputs(record)
         if any(touched.values()):
             self.with_weights |= self.store.run_ids_in("weights")
         for run_id in touched:
+            self._read_again(self.runs[run_id])
             self._choose(run_id)
+
+    def _read_again(self, run: Run[Any]) -> None:
+        """Add the records that a command's changed [metrics] give, where nothing else changed."""
+        check, history = self.checks[run.source], self.history[run.id]
+        if not check.rereader:
+            return
+        finished = [record for record in history if record.status != "failed"]
+        done = {record.key for record in finished if COMMAND_KEY not in check.changes(record)}
+        for record in sorted(finished, key=self._was_used, reverse=True):
+            is_wanted = check.accepts_changes or self.changes(record).keys() == {COMMAND_KEY}
+            if is_wanted and record.key not in done and (new := check.rereader.reread(record, run)):
+                done.add(record.key)
+                history.append(judged(new, self._watched))
+                if self._was_used(record):
+                    check.current.add(new.inputs or "")
 
     def _choose(self, run_id: str) -> None:
         """Decide which of a run's records counts."""
@@ -170,7 +197,10 @@ class Ledger:
 
         self.outdated.pop(run_id, None)
         if outdated and all(record.status == "failed" for record in valid):
-            latest = max(outdated, key=lambda pair: (self._was_used(pair[0]), pair[0].finished_at))
+            latest = max(
+                outdated,
+                key=lambda pair: (self._was_used(pair[0]), pair[0].finished_at, -len(pair[1])),
+            )
             # Only what the study last used can be kept, or an older state could come back.
             check = self.checks[run.source]
             is_acceptable = self._was_used(latest[0]) or not check.current
@@ -188,7 +218,8 @@ class Ledger:
                 return 2, 0, False, -time
             if record.status == "stopped":
                 return 1, -len(record.curve or ""), False, time
-            return 0, not _is_enough(record, run), not self._was_used(record), time
+            is_short = was_ended_needlessly(record, self._watched) or not _is_enough(record, run)
+            return 0, is_short, not self._was_used(record), time
 
         if valid:
             self.records[run_id] = min(valid, key=rank) if valid[1:] else valid[0]

@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import Any
 from safetensors.numpy import save
 
 from replicate.planning.source import Source
+from replicate.reuse.checkpoints import Checkpoints
 from replicate.reuse.freshness import InputCheck
 from replicate.reuse.ledger import Ledger
 from replicate.storage.input_lists import (
@@ -26,8 +29,8 @@ from replicate.storage.input_lists import (
     secret_holders,
 )
 from replicate.storage.locations import place
-from replicate.storage.record import Record, condition_of
-from replicate.storage.store import checkpoint_key, weights_key
+from replicate.storage.record import Record, condition_of, result_columns
+from replicate.storage.store import resume_key, weights_key
 from replicate.storage.writer import Writer
 from trainables.contract import Arrays, Result, Run
 from trainables.hashing import stamp
@@ -39,7 +42,7 @@ from trainables.reads.fingerprints import fingerprint
 from trainables.reads.inputs import Inputs
 from trainables.reads.observer import Surroundings
 from trainables.reads.redaction import Redactor, is_private_file
-from trainables.worker.messages import Checkpoint, Event, Outcome, RunFile, Underway
+from trainables.worker.messages import Checkpoint, Event, FileSet, Outcome, RunFile, Saved, Underway
 
 WEIGHTS_METADATA = ("parameters", "seed", "data_hash", "metrics", "device")
 UNCHECKED_NAMED = 5
@@ -47,20 +50,16 @@ UNCHECKED_NAMED = 5
 log = logging.getLogger(__name__)
 
 
-def make_record(source: Source, run: Run[Any], outcome: Outcome, **others: str | None) -> Record:
+def make_record(source: Source, run: Run[Any], outcome: Outcome, **others: Any) -> Record:
     result, data = outcome.result, source.data
+    others = {"commit": None, **others}
     return Record(
         run_id=run.id,
         model=source.spec.name,
         model_version=source.ids.version,
         parameters=condition_of(run),
         seed=run.seed,
-        status=result.status,
-        metrics=json.dumps(result.metrics),
-        # An empty curve says that one was asked for, and that the model has none to give.
-        curve=json.dumps(result.curve or {}) if result.curve or run.wants_curve else None,
-        items=None if result.items is None else json.dumps(result.items),
-        error=result.error,
+        **result_columns(result, run.wants_curve),
         seconds=outcome.seconds,
         data_name=data.name,
         data_hash=data.hash,
@@ -74,7 +73,8 @@ def make_record(source: Source, run: Run[Any], outcome: Outcome, **others: str |
         writes=json.dumps(outcome.writes) if outcome.writes else None,
         timeout=outcome.timeout,
         cpus=outcome.cpus,
-        **{"commit": None, **others},
+        resumes=outcome.resumes,
+        **others,
     )
 
 
@@ -88,6 +88,7 @@ class Recorder:
         writer: Writer,
         around: Surroundings,
         on_cluster: bool,
+        resumes: bool = False,
     ) -> None:
         self._sources, self._ledger, self._writer = sources, ledger, writer
         self._around, self._on_cluster, self._began_ns = around, on_cluster, time.time_ns()
@@ -98,55 +99,90 @@ class Recorder:
         self.project_files: set[str] = set()  # that runs have read, though no study lists them
         self._writers: dict[str, str] = {}  # the run that wrote each path outside its folder
         self._run_folders: dict[str, str] = {}
-        self._read_before_checkpoint: dict[str, Inputs] = {}
-        self._checkpointed = ledger.store.run_ids_in("checkpoints")
+        self._unkept: dict[str, str] = {}  # why a run's files are not whole
+        self._checkpoints, self._resumes = Checkpoints(ledger.store, writer), resumes
         self._commit_of, self._stored_code = cache(_describe_commit), cache(self._store_code)
         self._data_inputs = cache(self._observe_loading)
         self._redactor, self._environments_secrets = Redactor(), Redactor()
         for code in filter(None, {source.spec.code for source in sources}):
-            self._redactor.add(code.secrets)
-            self._redactor.learn(code.files)
+            self._redactor.learn_from_code(code)
 
-    def usable_checkpoints(self, run_ids: set[str]) -> set[str]:
-        """Of these runs, pick those with a checkpoint whose inputs are unchanged."""
-        return set(filter(self._is_checkpoint_usable, run_ids & self._checkpointed))
+    def usable_checkpoints(self, run_ids: set[str]) -> dict[str, Sequence[FileSet]]:
+        """Pick the runs that can go on. A model's own checkpoint has no sets of files."""
+        usable: dict[str, Sequence[FileSet]] = {}
+        for run_id in run_ids & self._checkpoints.run_ids:
+            check, has_inputs = self._check(run_id), bool(self._input_list(run_id, None))
+            if self._checkpoints.state_is_usable(run_id, check, has_inputs):
+                usable[run_id] = ()
+            elif self._resumes and (sets := self._checkpoints.usable_sets(run_id, check)):
+                usable[run_id] = sets
+        return usable
 
     def add(self, event: Event) -> Event:
         """Store what an event brings, and return the event as it was recorded."""
-        if isinstance(event, Checkpoint):
-            self._add_checkpoint(event)
-        elif isinstance(event, RunFile):
-            # A folder for each record, so that computing a run again replaces no file.
-            new = f"files/{event.run_id}/{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
-            folder = self._run_folders.setdefault(event.run_id, new)
-            self._writer.put(key := f"{folder}/{event.name}", event.content)
-            if self._redactor.names_in(event.content):
-                self._writer.put_all(self._ledger.decisions.note_secrets([key]))
-        elif isinstance(event, Underway):
-            return replace(event, log=self._redactor.redact_text(event.log))
-        return self._add_outcome(event) if isinstance(event, Outcome) else event
+        match event:
+            case Checkpoint(run_id, content, inputs):
+                self._checkpoints.add_state(run_id, content, self._input_list(run_id, inputs))
+            case Saved(run_id, sets, inputs):
+                listed = self._input_list(run_id, inputs)
+                assert listed
+                self._checkpoints.add_sets(run_id, sets, listed)
+            case RunFile(is_for_resuming=True):
+                self._add_file_to_resume_from(event)
+            case RunFile():
+                self._add_file(event)
+            case Underway():
+                return replace(event, log=self._redactor.redact_text(event.log))
+            case Outcome():
+                return self._add_outcome(event)
+        return event
 
     def flush(self) -> None:
         """Write the records so far, and then delete the checkpoints that they make needless."""
         self._writer.flush()
-        for run_id in list(self._checkpointed):
+        for run_id in list(self._checkpoints.run_ids):
             if (run := self._ledger.runs.get(run_id)) and self._ledger.is_stored(run):
-                self._checkpointed.discard(run_id)
-                for key in (checkpoint_key(run_id), _checkpoint_inputs_key(run_id)):
-                    self._writer.attempt(self._ledger.store.file(key).delete)
+                self._checkpoints.delete(run_id)
 
     def _check(self, run_id: str) -> InputCheck:
         check = self._ledger.checks[self._ledger.runs[run_id].source]
         assert isinstance(check, InputCheck)
         return check
 
-    def _add_checkpoint(self, checkpoint: Checkpoint) -> None:
-        run_id = checkpoint.run_id
-        inputs = self._input_list(run_id, checkpoint.inputs)
-        self._writer.put(checkpoint_key(run_id), checkpoint.content)
-        if inputs:
-            self._writer.put(_checkpoint_inputs_key(run_id), json.dumps(asdict(inputs)).encode())
-        self._checkpointed.add(run_id)
+    def _put(self, key: str, content: bytes | Path) -> None:
+        if isinstance(content, Path):
+            self._writer.put_file(key, content)
+        else:
+            self._writer.put(key, content)
+
+    def _add_file_to_resume_from(self, file: RunFile) -> None:
+        try:
+            self._put(resume_key(file.run_id, file.name), file.content)
+            self._checkpoints.note_file(file.run_id, file.name)
+        except OSError as error:
+            log.warning(f"a checkpoint of run {file.run_id} cannot be kept: {error.strerror}.")
+
+    def _add_file(self, file: RunFile) -> None:
+        # A folder for each record, so that computing a run again replaces no file.
+        new = f"files/{file.run_id}/{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
+        key, content = f"{self._run_folders.setdefault(file.run_id, new)}/{file.name}", file.content
+        redactor = self._redactor
+        if (
+            redactor.is_in_file(content)
+            if isinstance(content, Path)
+            else redactor.names_in(content)
+        ):
+            self._writer.put_all(self._ledger.decisions.note_secrets([key]))
+        try:
+            self._put(key, content)
+        except OSError as error:
+            assert isinstance(content, Path)
+            rescued = Path(tempfile.gettempdir(), f"unkept-{file.run_id}", file.name)
+            rescued.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(content, rescued)
+            self._unkept[file.run_id] = (
+                f"Its file {file.name} cannot be stored ({error.strerror}), and lies at {rescued}."
+            )
 
     def _add_outcome(self, outcome: Outcome) -> Outcome:
         """Record an outcome, and return it without secrets, and failed if it cannot count."""
@@ -185,7 +221,7 @@ class Recorder:
         texts = [value for value in outcome.result.metrics.values() if isinstance(value, str)]
         if names := self._environments_secrets.names_in("\n".join(texts).encode(errors="replace")):
             return f"A result of the run holds the secret {names[0]}, which would be in its tables."
-        return self._faults.get(inputs.id)
+        return self._unkept.pop(run_id, None) or self._faults.get(inputs.id)
 
     def _keep_weights(self, weights: Arrays, record: Record) -> None:
         about = {name: str(getattr(record, name)) for name in WEIGHTS_METADATA}
@@ -197,15 +233,6 @@ class Recorder:
                 "scores than the stored ones. The weights file's metadata has its own."
             )
 
-    def _is_checkpoint_usable(self, run_id: str) -> bool:
-        check = self._check(run_id)
-        if content := self._ledger.store.file(_checkpoint_inputs_key(run_id)).read():
-            inputs = InputList(**json.loads(content))
-            if is_usable := check.accepts_changes or not check.compare(inputs):
-                self._read_before_checkpoint[run_id] = Inputs(inputs.fingerprints)
-            return is_usable
-        return check.accepts_changes or not self._input_list(run_id, None)
-
     def _input_list(self, run_id: str, inputs: Inputs | None) -> InputList | None:
         """Return None for a shipped model's run whose id already says which code made it."""
         position = self._ledger.runs[run_id].source
@@ -214,7 +241,7 @@ class Recorder:
             is_in_id = source.model.version == source.ids.version
             return None if is_in_id else InputList(source.code_fingerprints)
         inputs = inputs or Inputs()
-        if earlier := self._read_before_checkpoint.get(run_id):
+        if earlier := self._checkpoints.read_before.get(run_id):
             inputs = Inputs({**earlier.fingerprints, **inputs.fingerprints}, inputs.sources)
         if (key := (position, inputs.digest)) not in self._lists:
             inputs |= self._data_inputs(position)
@@ -287,6 +314,7 @@ class Recorder:
         beside = {name: content for name, content in code.files.items() if name not in included}
         archives = {"beside": self._archive(beside), "included": self._archive(included)}
         entry = {"module": code.module, "attribute": code.attribute}
+        entry |= {"reading": spec.command.reading} if spec.command else {}
         return {"kind": spec.kind, "shipped": spec.shipped} | entry | archives
 
     def _archive(self, files: dict[str, bytes]) -> str:
@@ -316,7 +344,3 @@ def _describe_commit(folder: str | None) -> str | None:
     except OSError:
         return None
     return done.stdout.decode().strip() or None
-
-
-def _checkpoint_inputs_key(run_id: str) -> str:
-    return f"checkpoints/{run_id}.inputs.json"

@@ -5,9 +5,11 @@ import math
 import statistics
 from bisect import insort
 from collections.abc import Sequence
+from itertools import repeat
 
 from replicate.planning.search_space import Search
 from replicate.storage.record import Record
+from trainables.curve_scores import average, count_column, is_average
 from trainables.errors import InputError, unknown_name
 from trainables.stopping import Scores, StopRule, scores_by_step
 
@@ -17,6 +19,13 @@ SHARE_OF_STEPS_UNJUDGED = 0.1
 
 def mean_score(records: Sequence[Record], search: Search) -> float:
     """Score runs that have all ended well."""
+    for record in records:
+        if record.is_unread:
+            raise InputError(f"the search cannot score run {record.run_id}. {record.error}")
+    if is_average(search.step):
+        return statistics.fmean(
+            _average(one, name, search) for one in records for name in search.metrics
+        )
     if search.step == "best":
         best = max if search.goal == "maximize" else min
         return statistics.fmean(best(curve_of(record, search).values()) for record in records)
@@ -29,11 +38,19 @@ def mean_score(records: Sequence[Record], search: Search) -> float:
     return statistics.fmean(metrics[name] for metrics in measured for name in search.metrics)
 
 
+def _average(record: Record, metric: str, search: Search) -> float:
+    curve_of(record, search)  # which says what a run lacks
+    curve = json.loads(record.curve or "")
+    counts = curve.get(count_column(metric), repeat(1))
+    pairs = [pair for pair in zip(curve[metric], counts, strict=False) if pair[0] is not None]
+    return average(search.step, *zip(*pairs, strict=True))
+
+
 def curve_of(record: Record, search: Search) -> Scores:
     curve = json.loads(record.curve or "{}")
     if scores := scores_by_step(curve, search.metrics):
         return scores
-    setting = 'step = "best"' if search.step == "best" else "on_steps"
+    setting = "on_steps" if search.step == "last" else f"step = {search.step!r}".replace("'", '"')
     reported = ", ".join(name for name in curve if name != "step") or "nothing"
     raise InputError(
         f"{setting} needs {' and '.join(search.metrics)} step by step, and run {record.run_id} "

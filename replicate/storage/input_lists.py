@@ -14,7 +14,7 @@ from replicate.storage.record import Record
 from replicate.storage.store import Store
 from trainables.errors import InputError
 from trainables.hashing import hash_bytes
-from trainables.own.code import Code
+from trainables.own.code import COMMAND_MODULE, Code
 from trainables.own.locations import import_path, is_users
 from trainables.reads.fingerprints import ABSENT, FILE, MODULE, SHIPPED_MODEL
 from trainables.reads.inputs import STORED_SUFFIXES
@@ -22,6 +22,7 @@ from trainables.reads.redaction import Redactor, is_private_file
 from trainables.spec import ModelSpec, kind_of_old_name
 
 CODE = "code"  # the kind of input for the files in `Code.hashes`
+COMMAND_KEY = f"{CODE}:{COMMAND_MODULE}.py"
 # In the list of every own model's run. Format 2's lists lack it, as they may lack inputs.
 OBSERVED = {"observed:": "yes"}
 
@@ -125,6 +126,8 @@ def stored_code(store: Store, inputs: InputList, redactor: Redactor | None = Non
             raise InputError(
                 f"{file} is missing or damaged. --current uses today's code."
             ) from error
+        if part == "beside" and "command" in inputs.code:  # its metrics were read again
+            files[f"{COMMAND_MODULE}.py"] = inputs.code["command"].encode()
         if redactor and part == "elsewhere":
             redactor.learn_from_disk(f"/{name}" for name in files)
         return {name: redactor.restore(one) for name, one in files.items()} if redactor else files

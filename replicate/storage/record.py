@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from trainables.contract import Run, Status, public_values
+from trainables.contract import Result, Run, Status, public_values
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -46,10 +46,19 @@ class Record:
     timeout: float | None = None  # the limit that stopped it
     cpus: int = 1
 
+    # Format 2 ends here.
+    resumes: int = 0
+    metrics_from: str | None = None
+
     @property
     def has_ended(self) -> bool:
         """Whether the run came to its own end, and so has the result that it always gives."""
         return self.status in ("ok", "diverged")
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether a command ended well, and its metrics could not be read."""
+        return self.status == "ok" and self.error is not None
 
     @property
     def key(self) -> str:
@@ -60,6 +69,18 @@ class Record:
 def condition_of(run: Run[Any]) -> str:
     """Return a run's parameters as its record has them."""
     return json.dumps(public_values(run.parameters))
+
+
+def result_columns(result: Result, wants_curve: bool) -> dict[str, Any]:
+    return {
+        "status": result.status,
+        "metrics": json.dumps(result.metrics),
+        # An empty curve says that one was asked for, and that the model has none to give.
+        "curve": json.dumps(result.curve or {}) if result.curve or wants_curve else None,
+        "items": None if result.items is None else json.dumps(result.items),
+        "error": result.error,
+        "metrics_from": result.metrics_from,
+    }
 
 
 def record_key(run_id: str, finished_at_microseconds: int) -> str:
@@ -73,6 +94,7 @@ _TYPES = {
     "finished_at": pa.timestamp("us", "UTC"),
     "timeout": pa.float64(),
     "cpus": pa.int64(),
+    "resumes": pa.int64(),
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record.__annotations__])
 FORMAT_1_COLUMNS = SCHEMA.get_field_index("inputs")

@@ -70,7 +70,7 @@ class Store:
             raise InputError(f"the store {self.root} has no run {id_prefix!r}.")
         if (count := len({record.run_id for record in records})) > 1:
             raise InputError(f"{count} run ids begin with {id_prefix!r}. Give more of it.")
-        return sorted(records, key=lambda record: record.finished_at)
+        return sorted(records, key=lambda record: (record.finished_at, not record.is_unread))
 
     def documents(self, folder: str) -> dict[str, Any]:
         """Read a folder's JSON files, by name. One that is damaged is named and left out."""
@@ -177,3 +177,7 @@ def weights_key(run_id: str) -> str:
 
 def checkpoint_key(run_id: str) -> str:
     return f"checkpoints/{run_id}.safetensors"
+
+
+def resume_key(run_id: str, token: str) -> str:
+    return f"checkpoints/{run_id}/{token}"

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -24,7 +25,7 @@ from replicate.storage.places import LocalPlace
 from replicate.storage.record import Record
 from replicate.storage.store import Files, Store, encode_logs, encode_records
 from trainables.errors import InputError
-from trainables.files import is_draft, write_whole
+from trainables.files import is_draft, link_whole, write_whole
 
 RETRY_SECONDS = 2
 POLL_SECONDS = 0.02
@@ -58,7 +59,12 @@ def find_unsent(store: Store) -> dict[str, Path]:
         for path in sorted(folder.rglob("*"))
         if path.is_file() and not is_draft(path)
     }
-    return dict(sorted(found.items(), key=lambda item: item[0].startswith("runs/")))
+    return dict(
+        sorted(
+            found.items(),
+            key=lambda item: (item[0].startswith("runs/"), item[0].endswith(".resume.json")),
+        )
+    )
 
 
 @dataclass(eq=False)
@@ -103,11 +109,31 @@ class Writer:
         if self._is_local and not self._unsent and self._try(key, content):
             return
         with self._lock:
+            self._unsent.pop(key, None)  # so that it stays behind the files that it names
             try:
                 write_whole(self._folder / key, content)
                 self._unsent[key] = _Parcel(self._folder / key)
             except OSError:
                 self._unsent[key] = _Parcel(self._folder / key, content)
+
+    def put_file(self, key: str, path: Path) -> None:
+        """Move a file of any size. If no disk takes it, raise OSError and leave it where it is."""
+        if not (self._is_local and not self._unsent and self._try(key, path)):
+            link_whole(path, self._folder / key)
+            with self._lock:
+                self._unsent[key] = _Parcel(self._folder / key)
+        path.unlink()
+
+    def delete(self, key: str) -> None:
+        """Delete a file once all before is sent. One that still waits is not sent at all."""
+        with self._lock, suppress(OSError):
+            if parcel := self._unsent.pop(key, None):
+                parcel.file.unlink()
+        self.attempt(partial(self._store.file(key).delete, prune=key.count("/") > 1))
+
+    @property
+    def has_unsent_checkpoints(self) -> bool:
+        return any(key.startswith("checkpoints/") for key in list(self._unsent))
 
     def put_all(self, files: Files) -> None:
         for key, content in files.items():
@@ -211,16 +237,23 @@ class Writer:
 
     def _send_oldest(self) -> bool:
         with self._lock:
+            if not self._unsent:
+                return True
             key, parcel = next(iter(self._unsent.items()))
-        try:  # no file means that another command has sent it
-            content = LocalPlace(parcel.file).read() if parcel.content is None else parcel.content
+        content: bytes | Path | None = parcel.content
+        try:
+            if content is None:
+                parcel.file.open("rb").close()
+                content = parcel.file
+        except FileNotFoundError:  # another command has sent it
+            pass
         except OSError as error:
             self._unreadable = OSError(error.errno, error.strerror, str(parcel.file))
             return False
         if content is not None and not self._try(key, content):
             return False
         with self._lock:
-            if self._unsent[key] is parcel:  # and not a newer checkpoint
+            if self._unsent.get(key) is parcel:  # and not a newer checkpoint
                 with suppress(OSError):
                     parcel.file.unlink()
                 if self._down_since is not None and len(self._unsent) == 1:
@@ -229,10 +262,13 @@ class Writer:
             self._down_since = self._down_since if self._unsent else None
         return True
 
-    def _try(self, key: str, content: bytes) -> bool:
+    def _try(self, key: str, content: bytes | Path) -> bool:
         began = time.monotonic()
         try:
-            self._store.file(key).write(content)
+            if isinstance(content, Path):
+                self._store.file(key).write_from(content)
+            else:
+                self._store.file(key).write(content)
         except Exception as error:  # whatever it is, the results must not go with it
             reason = getattr(error, "strerror", None)
             self._cause = f"cannot write to {self._store.root}: {reason}." if reason else str(error)

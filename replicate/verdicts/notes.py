@@ -30,6 +30,7 @@ def why_data_cannot_speak(claim: Claim, header: Header) -> str | None:
 def qualifications(claim: Claim, samples: Samples, header: Header) -> list[str]:
     differences = samples.unnamed_differences() if header.source else []
     lost = _count_lost_candidates(samples)
+    mixed = _mixed_changes(samples)
     notes = {
         "this is a pilot, whose verdicts are no findings and count as no look": header.is_pilot,
         f"its conditions also differ in {' and '.join(differences)}": differences,
@@ -37,9 +38,19 @@ def qualifications(claim: Claim, samples: Samples, header: Header) -> list[str]:
         header.verdict_caveat: header.verdict_caveat,
         f"there are no runs at {' or '.join(samples.unplanned)}": samples.unplanned,
         f"candidates that failed, timed out or diverged: {lost}": lost,
+        f"it mixes runs from before and after a change to {mixed}": mixed,
         **dict.fromkeys(samples.unscored(), True),
     }
     return [note for note, applies in notes.items() if applies]
+
+
+def _mixed_changes(samples: Samples) -> str:
+    """Name the accepted changes that only some of a claim's runs were made before."""
+    results = samples.scores.results
+    if not results.accepted_changes:
+        return ""
+    versions = results.runs["accepted_changes"][results.runs["run_id"].isin(samples.run_ids)]
+    return "; ".join(versions.dropna().unique()) if versions.nunique(dropna=False) > 1 else ""
 
 
 def _count_lost_candidates(samples: Samples) -> str:

@@ -23,6 +23,7 @@ from replicate.verdicts.results import NONE
 from replicate.verdicts.samples import Sample, Samples
 from replicate.verdicts.scores import NotTestableError
 from replicate.verdicts.statistics import ROUNDING, Finding, Interval, Mean
+from trainables.curve_scores import describe_average, is_average
 
 Term = tuple[float, Sample]  # a sample, and the weight with which it counts
 FEWEST_FOR_A_SIGN_TEST = 6
@@ -312,6 +313,8 @@ def describe(selector: Selector) -> str:
     for name, value in selector.items():
         if value == NONE or str(value).startswith("["):
             words.append(f"{name} {value}")
+        elif name == "step" and is_average(value):
+            words.append(describe_average(value))
         elif isinstance(value, str):
             words.append(f"{value} step" if name == "step" else value)
         else:

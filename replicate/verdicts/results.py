@@ -99,7 +99,17 @@ class Results:
         for status in ("diverged", "failed") if counts_diverged else ("failed",):
             if count := (self.runs["status"] == status).sum():
                 notes.append(f"Left out: {count} of {len(self.runs)} runs {status}.")
-        return notes + self.caveats
+        return notes + self.accepted_changes + self.caveats
+
+    @cached_property
+    def accepted_changes(self) -> list[str]:
+        """Say which runs were kept, with --accept-changes, from before an input changed."""
+        if self.header.source or "accepted_changes" not in self.runs:
+            return []
+        return [
+            f"{count} of {len(self.runs)} runs are from before a change to {names}."
+            for names, count in self.runs["accepted_changes"].value_counts().items()
+        ]
 
     @property
     def caveats(self) -> list[str]:

@@ -236,7 +236,7 @@ class Samples:
 
     def _note_unscored(self, rows: Rows, values: Floats) -> None:
         ids, status = self.scores.run_ids[rows], self.scores.status[rows]
-        self.diverged.update(ids[status == "diverged"])
+        self.diverged.update(ids[(status == "diverged") & np.isnan(values)])
         self.lacking.update(ids[(status == "ok") & np.isnan(values)])
 
     def _of_whole_seeds(self, rows: Rows, values: Floats) -> tuple[Rows, Floats]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from replicate.verdicts.items import ItemScores, read_items
 from replicate.verdicts.results import NONE, Results
 from replicate.verdicts.statistics import Floats
+from trainables.curve_scores import average, count_column, is_average
 from trainables.errors import suggest
 
 Rows = NDArray[np.intp]
@@ -40,6 +41,7 @@ class Scores:
         self.run_ids, self.seeds = runs["run_id"].to_numpy(), runs["seed"].to_numpy()
         self.status = runs["status"].to_numpy()
         self._items: dict[str, ItemScores | None] = {}
+        self._status: dict[str, NDArray[Any]] = {}
         self._numbers: dict[tuple[str, str], Floats] = {}
         self._conditions: dict[tuple[str, ...], dict[Any, Rows]] = {}
 
@@ -82,7 +84,16 @@ class Scores:
             values = items.means_of(self.run_ids[rows])
         else:
             values = self._column("runs", metric)[rows]
-        return np.where(self.status[rows] == "ok", values, np.nan)
+        return np.where(self.status_for(metric)[rows] == "ok", values, np.nan)
+
+    def status_for(self, metric: str) -> NDArray[Any]:
+        """A run that came to its end with this metric finite has not diverged for it."""
+        if self.results.header.source:
+            return self.status
+        if metric not in self._status:
+            is_sound = (self.status == "diverged") & np.isfinite(self._column("runs", metric))
+            self._status[metric] = np.where(is_sound, "ok", self.status)
+        return self._status[metric]
 
     def steps(self, rows: Rows, metric: str) -> Floats:
         """List the steps of the longest of these curves, or one if they are all empty."""
@@ -94,7 +105,7 @@ class Scores:
         table = np.full((len(rows), len(steps)), np.nan)
         for position, row in enumerate(rows):
             own_steps, values = self._curve(self.run_ids[row], metric)
-            if self.status[row] == "ok" and len(values):
+            if self.status_for(metric)[row] == "ok" and len(values):
                 table[position] = values[np.maximum(own_steps.searchsorted(steps, "right") - 1, 0)]
         return table
 
@@ -103,7 +114,13 @@ class Scores:
         known = [*self.results.runs, *self.results.curves, *self.results.items]
         if metric not in known:
             return NotTestableError(f"there is no metric {metric}{suggest(metric, known)}")
-        where = "as a final metric" if step is None else f"at step {step}"
+        where = (
+            "as a final metric"
+            if step is None
+            else "step by step"
+            if is_average(step)
+            else f"at step {step}"
+        )
         return NotTestableError(f"these runs have no {metric} {where}")
 
     def _at_step(self, run_id: str, metric: str, step: Any, by: Criterion | None) -> float:
@@ -115,13 +132,17 @@ class Scores:
                 return np.nan
             step = self._column("curves", "step")[rows][np.nanargmax(merit)]
         steps, values = self._curve(run_id, metric)
+        if is_average(step) and len(values):
+            counts = np.nan_to_num(self._curve(run_id, metric, count_column(metric))[1], nan=1)
+            return average(step, values.tolist(), counts.tolist())
         found = values[-1:] if step == "last" else values[steps == step]
         return float(found[0]) if len(found) else np.nan
 
-    def _curve(self, run_id: str, metric: str) -> tuple[Floats, Floats]:
+    def _curve(self, run_id: str, metric: str, column: str = "") -> tuple[Floats, Floats]:
+        """Give the steps at which a run has the metric, with its values or another column's."""
         rows, values = self._curve_rows.get(run_id, NO_ROWS), self._column("curves", metric)
         rows = rows[~np.isnan(values[rows])]
-        return self._column("curves", "step")[rows], values[rows]
+        return self._column("curves", "step")[rows], self._column("curves", column or metric)[rows]
 
     def _column(self, table: str, name: str) -> Floats:
         if (table, name) not in self._numbers:

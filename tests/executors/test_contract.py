@@ -57,6 +57,8 @@ SEARCH = """search = { metric = "score", goal = "maximize", candidates = 16, spa
 OURS = {
     "PWD",
     "TMPDIR",
+    "MASTER_PORT",
+    "PET_MASTER_PORT",
     "CUDA_VISIBLE_DEVICES",
     "WORDLEARN_FOLDER",
     "WORDLEARN_OBSERVER",

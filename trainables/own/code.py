@@ -39,6 +39,12 @@ class Code:
     def digest(self) -> str:
         return hash_bytes(repr(sorted(self.hashes.items())).encode())
 
+    @property
+    def version(self) -> int:
+        """Hash the user's files. A command's own module only has its words and patterns."""
+        hashes = {name: one for name, one in self.hashes.items() if name != f"{COMMAND_MODULE}.py"}
+        return int(replace(self, hashes=hashes).digest[:15], 16)
+
     def with_file(self, name: str, content: bytes, digest: str) -> "Code":
         return replace(
             self, files={**self.files, name: content}, hashes={**self.hashes, name: digest}

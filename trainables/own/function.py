@@ -1,4 +1,4 @@
-"""A plain function, `train(seed, **parameters)`, or a command, as a model."""
+"""A plain function, `train(seed, **parameters)`, as a model. A command is planned as one."""
 
 import errno
 import inspect
@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +16,6 @@ from trainables.contract import RESERVED, Context, DataInfo, Model, Parameter, R
 from trainables.errors import InputError
 from trainables.hashing import hash_file, hash_folder
 from trainables.own import step_log
-from trainables.own.command import Command
 from trainables.own.curve import Curve, Diverged
 from trainables.own.signature import KINDS, LIST, Argument, Signature, public_name
 from trainables.values import Value, frozen, put_nested, thawed
@@ -85,18 +85,20 @@ class FunctionModel(Model[Values, Path | None]):
         module, _, attribute = self._entry.rpartition(":")
         function = getattr(import_module(module), attribute)
         for run in runs:
-            curve = Curve(self.name, run, context)
+            curve = Curve(
+                self.name, run.parameters, context.watched, partial(context.report_step, run)
+            )
             try:
                 with suppress(Diverged):
-                    if isinstance(function, Command):
-                        function(run, data, curve, on_gpu=context.stack_device == "cuda")
-                    else:
-                        self._call(function, run, data, curve)
+                    for row in context.earlier_steps(run):
+                        curve.add_step(row)
+                    curve.begin_attempt()
+                    self._call(function, run, data, curve)
             except (OverflowError, FloatingPointError) as error:
                 if not _is_float_overflow(error):
                     raise
-                curve.divergence = f"{type(error).__name__}: {error}"
-            yield curve.result()
+                curve.divergence = Result("diverged", error=f"{type(error).__name__}: {error}")
+            yield curve.result(run.wants_curve)
 
     def _call(
         self, function: Callable[..., Any], run: Run[Values], data: Path | None, curve: Curve

@@ -28,6 +28,14 @@ from trainables.reads.outside_files import Author, author_of, note_author, note_
 from trainables.reads.project_view import OWN, SHARED, STAND_IN, ProjectView
 
 WRITING = (access.CREATE, access.APPEND, access.UPDATE, access.MKDIR, access.REMOVE)
+NOTES = (
+    access.VARIABLE,
+    access.VARIABLES,
+    access.CODE,
+    access.CONNECT,
+    access.DETACH,
+    access.TOLD_TO_STOP,
+)
 LEVELS = {access.READ: SHARED, access.EXECUTE: SHARED, access.APPEND: OWN, access.UPDATE: OWN}
 OWN_FOLDER = "Use a relative path, which leads into the run's own folder."
 MET = (
@@ -80,6 +88,7 @@ class _Run:
     causes: dict[str, None] = field(default_factory=dict)
     remarks: dict[str, None] = field(default_factory=dict)
     has_detached: bool = False  # whether a process may have left its group
+    told: set[int] = field(default_factory=set)  # the processes that have handled a SIGTERM
     has_git: bool = False
     last_download: str = ""
     download_time: float = 0
@@ -122,13 +131,7 @@ class Accesses:
     def handle(self, kind: str, *names: str, thread: int = 0) -> int:
         """Return the number of the error with which the access fails, or 0 to let it happen."""
         try:
-            if kind in (
-                access.VARIABLE,
-                access.VARIABLES,
-                access.CODE,
-                access.CONNECT,
-                access.DETACH,
-            ):
+            if kind in NOTES:
                 self._note(kind, *names)
                 return 0
             self._counts = True
@@ -158,6 +161,10 @@ class Accesses:
         except Exception as error:
             self.fail(f"The run's reads could not be recorded: {error}.")
             return errno.EIO
+
+    def is_supplied(self, path: str) -> bool:
+        """Whether a file in the run's folder is the project's, and as it was supplied."""
+        return self._view.is_supplied(path.removeprefix(self._root))
 
     def fail(self, reason: str) -> None:
         self.run.faults[reason] = None
@@ -194,6 +201,8 @@ class Accesses:
         run = self.run
         if kind == access.CODE:
             run.others |= code_inputs(name)
+        elif kind == access.TOLD_TO_STOP:
+            run.told.add(int(name))
         elif kind == access.DETACH:
             run.has_detached = True
         elif kind == access.CONNECT:

@@ -8,7 +8,7 @@ import socket
 import tempfile
 import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +36,7 @@ class Surroundings:
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     snapshots: str = ""  # a folder that this machine's workers share
     inventory: Inventory = field(default_factory=dict)  # on a cluster
+    never_supplied: Sequence[str] = ()  # patterns for the files that runs resume from
 
 
 class Observer:
@@ -84,7 +85,14 @@ class Observer:
             Path(snapshots + path).parent.mkdir(parents=True, exist_ok=True)
             Path(snapshots + path).write_bytes(content)
             Path(snapshots + path).chmod(0o755)
-        view = ProjectView(str(copy.root), code.folder, snapshots, around.store, around.inventory)
+        view = ProjectView(
+            str(copy.root),
+            code.folder,
+            snapshots,
+            around.store,
+            around.inventory,
+            around.never_supplied,
+        )
         author = Author(f"{code.folder}:{script}", code.digest, around.token)
         self.accesses = Accesses(view, str(copy.root), code.folder, str(self.scratch), author)
         self.accesses.run.links.update({str(self._short)} - {str(self.scratch)})

@@ -10,10 +10,11 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from trainables.contract import matches
 from trainables.hashing import stamp
 from trainables.own.locations import is_within
 from trainables.reads.fingerprints import UNLISTED, holds_results, list_names
@@ -31,10 +32,16 @@ class ProjectView:
     """What has been supplied to one tree. Paths are those of the originals."""
 
     def __init__(
-        self, root: str, project: str, snapshots: str, store: str, elsewhere: Inventory
+        self,
+        root: str,
+        project: str,
+        snapshots: str,
+        store: str,
+        elsewhere: Inventory,
+        never: Sequence[str],
     ) -> None:
         self._root, self._project, self._snapshots, self._store = root, project, snapshots, store
-        self._elsewhere, self._snapshot_bytes = elsewhere, 0
+        self._elsewhere, self._never, self._snapshot_bytes = elsewhere, never, 0
         self._hidden: dict[str, bool] = {"": False}
         self._kept: set[str] = set()
         self._decided: set[str] = set()  # whatever the run has since done to these paths stands
@@ -44,11 +51,16 @@ class ProjectView:
         self._listed: dict[str, list[str] | None] = {}
 
     def is_hidden(self, path: str) -> bool:
-        """Whether a path is never supplied, as it lies in a store or holds compiled modules."""
+        """Whether a path is never supplied, as results and files to resume from are not."""
         if path not in self._hidden:
             parent, _, name = path.rpartition("/")
             is_results = path == self._store or name in UNLISTED - {".git"} or holds_results(path)
-            is_hidden = self.is_hidden(parent) or is_results
+            relative = path.removeprefix(f"{self._project}/")
+            # A folder goes too if all that it holds would.
+            is_named = relative != path and any(
+                matches(one, self._never) for one in (relative, f"{relative}/\0")
+            )
+            is_hidden = self.is_hidden(parent) or is_results or is_named
             self._hidden[path] = is_hidden and not is_within(self._project, path)
         return self._hidden[path]
 
@@ -104,6 +116,9 @@ class ProjectView:
 
     def is_unchanged(self, path: str) -> bool:
         return self._files[path][1] == self._state(path)
+
+    def is_supplied(self, path: str) -> bool:
+        return path in self._files and self.is_unchanged(path)
 
     def was_changed(self, path: str) -> bool:
         return path in self._files and not self.is_unchanged(path)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
+from trainables.own.code import Code
 from trainables.reads.fingerprints import hash_secret
 
 MIN_CHARACTERS = 12
@@ -84,6 +85,10 @@ class Redactor:
     def learn(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             self.add(secrets_in_file(name, content))
+
+    def learn_from_code(self, code: Code) -> None:
+        self.add(code.secrets)
+        self.learn(code.files)
 
     def learn_from_disk(self, paths: Iterable[str]) -> None:
         for path in set(paths) - self._read:

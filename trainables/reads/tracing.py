@@ -38,6 +38,7 @@ UPDATE = "update"  # open for reading and writing
 MKDIR, REMOVE, RENAME, LINK, SYMLINK = "mkdir", "remove", "rename", "link", "symlink"
 # What else it can do.
 CONNECT, DETACH, VARIABLE, VARIABLES, CODE = "connect", "detach", "variable", "variables", "code"
+TOLD_TO_STOP = "told to stop"
 
 # How shells, R, Julia, Perl, Node and OmegaConf spell a variable.
 NAMED_VARIABLE = re.compile(r"(?:\$\{?(?!oc\.)|\b(?:getenv|ENV|env)\W{1,3})([A-Za-z_]\w*)")
@@ -68,7 +69,6 @@ class Tracer:
 
     def start(self, kernel_observes: bool) -> None:
         self._kernel_observes = kernel_observes
-        self._originals = os.stat, os.path.expanduser, type(os.environ)
         self._handlers = {
             "exec": lambda code: self._on_code(getattr(code, "co_filename", "")),
             "import": lambda _, file, *rest: self._on_code(file or ""),
@@ -77,9 +77,8 @@ class Tracer:
             "os.system": lambda line: self._on_command("sh", [line]),
             "subprocess.Popen": self._on_command,
         }
-        if kernel_observes:
-            _restart_interrupted_calls()
-        else:
+        self._watch_signals()
+        if not kernel_observes:
             self._handlers.update(self._file_handlers())
             # pandas and pyarrow pass their paths through this, and then read in compiled code.
             os.path.expanduser = _wrapped(self._expanduser, os.path.expanduser)
@@ -89,11 +88,6 @@ class Tracer:
         os.environ.__class__ = self._watched_environment()
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._audit)
-
-    def stop(self) -> None:
-        self._handlers = {}
-        os.stat, os.path.expanduser, os.environ.__class__ = self._originals
-        sys.meta_path.remove(self)
 
     def ask(self, kind: str, *names: str, descriptor: int | None = None) -> int:
         """Tell the observer, and return its answer: an error's number, or 0 to go on."""
@@ -236,6 +230,44 @@ class Tracer:
             return package == "__main__"
         return package == self._model_package or not (_is_library(file) or package == "trainables")
 
+    def _watch_signals(self) -> None:
+        """Report a SIGTERM that the run handles, and keep frequent signals from failing a call.
+
+        A call that waits for the observer would otherwise end with EINTR, which few programs expect
+        of `open`. A single alarm must still be able to end a blocking read.
+        """
+        import signal
+
+        handle, get_handler, set_timer = signal.signal, signal.getsignal, signal.setitimer
+        frequent = {signal.SIGCHLD}
+        of_timer = {
+            signal.ITIMER_REAL: signal.SIGALRM,
+            signal.ITIMER_VIRTUAL: signal.SIGVTALRM,
+            signal.ITIMER_PROF: signal.SIGPROF,
+        }
+
+        def report_first(handler: Any, *given: Any) -> None:
+            self.ask(TOLD_TO_STOP, str(os.getpid()))
+            handler(*given)
+
+        def users(handler: Any) -> Any:
+            return handler.args[0] if getattr(handler, "func", None) is report_first else handler
+
+        def set_handler(number: Any, handler: Any) -> Any:
+            is_watched = number == signal.SIGTERM and callable(handler)
+            before = handle(number, partial(report_first, handler) if is_watched else handler)
+            if number in frequent and self._kernel_observes:
+                signal.siginterrupt(number, False)
+            return users(before)
+
+        def start_timer(which: int, seconds: float, interval: float = 0) -> Any:
+            (frequent.add if interval else frequent.discard)(of_timer[which])
+            signal.siginterrupt(of_timer[which], not (interval and self._kernel_observes))
+            return set_timer(which, seconds, interval)
+
+        signal.signal, signal.setitimer = set_handler, start_timer  # type: ignore[assignment]
+        signal.getsignal = lambda number: users(get_handler(number))  # type: ignore[assignment]
+
 
 def _is_library(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or any(name in path for name in _LIBRARY_FOLDERS)
@@ -273,32 +305,6 @@ def _upper_case_texts(frame: FrameType) -> set[str]:
     values = [frame.f_code, *frame.f_locals.values(), *frame.f_globals.values()]
     texts = (one for value in values for one in constants(value) if type(one) is str)
     return {text for text in texts if re.fullmatch(r"[A-Z][A-Z\d_]+", text)}
-
-
-def _restart_interrupted_calls() -> None:
-    """Keep frequent signals from failing an `open` with EINTR while it waits for the observer."""
-    import signal
-
-    frequent, handle, set_timer = {signal.SIGCHLD}, signal.signal, signal.setitimer
-    of_timer = {
-        signal.ITIMER_REAL: signal.SIGALRM,
-        signal.ITIMER_VIRTUAL: signal.SIGVTALRM,
-        signal.ITIMER_PROF: signal.SIGPROF,
-    }
-
-    def set_handler(number: Any, handler: Any) -> Any:
-        before = handle(number, handler)
-        if number in frequent:
-            signal.siginterrupt(number, False)
-        return before
-
-    def start_timer(which: int, seconds: float, interval: float = 0) -> Any:
-        # A single alarm must still be able to end a blocking read.
-        (frequent.add if interval else frequent.discard)(of_timer[which])
-        signal.siginterrupt(of_timer[which], not interval)
-        return set_timer(which, seconds, interval)
-
-    signal.signal, signal.setitimer = set_handler, start_timer  # type: ignore[assignment]
 
 
 if __name__ == "sitecustomize" and SOCKET_VARIABLE in os.environ and hasattr(sys, "addaudithook"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trainables.contract import Arrays, Context, Model, Result, Run, as_columns
+from trainables.own.function import FunctionModel
 from trainables.stopping import Referee, Stopped
 from trainables.worker import gpu
 from trainables.worker.messages import Advance, Checkpoint, Event, Notice, Outcome, Started, Step
@@ -30,6 +31,8 @@ class Execution(Context):
     stack_device: str | None = None
     checkpoint_seconds: float = math.inf
     checkpoints: Callable[[str], bytes | None] = lambda run_id: None
+    watched: Sequence[str] | None = None
+    steps_before: Sequence[Mapping[str, float]] = ()
     explain: Callable[[BaseException], str] = lambda error: "".join(
         traceback.format_exception(error)
     )
@@ -80,6 +83,9 @@ class Execution(Context):
         else:
             yield from [self._outcome(*pair) for pair in zip(runs, results, strict=True)]
 
+    def earlier_steps(self, run: Run[Any]) -> Sequence[Mapping[str, float]]:
+        return self.steps_before
+
     def load_checkpoint(self, run: Run[Any]) -> Arrays | None:
         if not (content := self.checkpoints(run.id)):
             return None
@@ -109,7 +115,7 @@ class Execution(Context):
             self._referees[run.id].observe(row, is_final)
 
     def _start(self, runs: Sequence[Run[Any]]) -> None:
-        self.emit(Started([run.id for run in runs]))
+        self.emit(Started([run.id for run in runs], describe_machine(self.stack_device)[0]))
         self._began, self._sharing = time.perf_counter(), len(runs)
 
     def _seconds(self, run: Run[Any]) -> float:
@@ -117,7 +123,9 @@ class Execution(Context):
         return elapsed + self._earlier_seconds.get(run.id, 0)
 
     def _outcome(self, run: Run[Any], result: Result) -> Outcome:
-        for name, value in result.metrics.items() if result.status == "ok" else ():
+        # Of a function's metrics, only the study knows which matter.
+        is_judged = result.status == "ok" and not isinstance(self.model, FunctionModel)
+        for name, value in result.metrics.items() if is_judged else ():
             if isinstance(value, float) and not math.isfinite(value):
                 result = Result(
                     "diverged", curve=result.curve, error=f"the final {name} is {value}"

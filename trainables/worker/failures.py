@@ -7,21 +7,39 @@ import traceback
 from typing import Any
 
 from trainables.own.code_copy import CodeCopy
+from trainables.own.command import PROMPT
 from trainables.own.locations import OUR_ROOT, is_copy, is_users
-from trainables.own.program import CommandError
 
 SERVICE_FILES = tuple(
     f"{OUR_ROOT}/trainables/{part}" for part in ("worker/", "own/", "reads/", "processes")
 )
+LINES_IN_ERROR = 20
+EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(:|$)")
 
 
 def explain_exception(error: BaseException, copy: CodeCopy | None) -> str:
-    if isinstance(error, CommandError) and copy:
-        return copy.in_users_terms(str(error))
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [one for one in report.stack if not one.filename.startswith(SERVICE_FILES)]
     text = "".join(report.format()).rstrip()
     return copy.in_users_terms(text) if copy else text
+
+
+def explain_exit(status: int, log: str) -> str:
+    """Explain a command's error by the end of its output, and by its exception if it shows one."""
+    lines = [
+        line
+        for line in log[-(2**14) :].splitlines()
+        if line.strip() and not line.startswith(PROMPT)
+    ]
+    last = lines[-LINES_IN_ERROR:] or ["it printed nothing"]
+    exceptions = [line for line in lines if EXCEPTION.match(line)]
+    cause = (exceptions or last)[-1]
+    return "\n".join(
+        [
+            *(last[:-1] if cause == last[-1] else last),
+            f"The command exited with status {status}: {cause}",
+        ]
+    )
 
 
 def explain_death(status: int, crash_report: str, timeout: float | None) -> str:

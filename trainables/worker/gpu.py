@@ -16,6 +16,8 @@ def claim(fraction: float) -> str | None:
 
     if not torch.cuda.is_available():  # a logical GPU, or the worker would have refused
         return "cpu"
+    if fraction > 1:
+        return "cuda"
     # Ray only counts fractions: it limits no memory.
     context = CONTEXT_BYTES / torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction(max(fraction - context, 0.0))

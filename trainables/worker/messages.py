@@ -5,7 +5,7 @@
 
 Each is one pickle on a `multiprocessing` connection. Under Tune, the engine passes the same packs
 and events on. Every run of a pack gets exactly one `Outcome`, as its last event, unless the worker
-dies or sends a `Failure`.
+dies or sends a `Failure`. A worker that is told to stop sends what it has, and then dies.
 """
 
 import os
@@ -38,6 +38,10 @@ class Task:
     surroundings: Surroundings = field(default_factory=Surroundings)
     # On a cluster, the driver's versions, which a node must have too.
     software: Mapping[str, str] | None = None
+    watched: Sequence[str] | None = None  # the metrics that claims or a search use; None for all
+    resume: Sequence[str] = ()  # patterns for the files with which an interrupted run starts again
+    grace_seconds: float = 0  # from a run's SIGTERM to its SIGKILL
+    handover: Path | None = None  # on the driver's machine, where large files go by their path
     is_attached: bool = False  # whether the run gets the terminal, as under `rerun`
     debugs: bool = False
 
@@ -69,7 +73,7 @@ class Pack:
     source: int  # the same in all packs of a task, so that a worker fetches that once
     task: Callable[[], Task]
     runs: bytes = field(repr=False)  # pickled, which spares Tune's deep copies
-    checkpoints: Mapping[str, Callable[[], bytes]]
+    checkpoints: Mapping[str, "Callable[[], bytes] | Resumption"]
     report_seconds: float  # for how long the worker gathers events before it sends them
 
 
@@ -81,6 +85,13 @@ class Train:
     data: Path | None
     runs: Sequence[Run[Any]]
     checkpoints: Mapping[str, bytes]
+    # Of a function or command that is resumed. A function's has the rows of its curve so far.
+    earlier_steps: Sequence[Mapping[str, float]] | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Down: tell the runs to stop. Up: SIGTERM has come, or all runs have stopped."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,7 @@ class Outcome:
     unkept: Sequence[str] = ()  # its files that `keep` left out
     timeout: float | None = None  # the limit that stopped it
     cpus: int = 1
+    resumes: int = 0
 
 
 @dataclass(frozen=True)
@@ -125,7 +137,38 @@ class RunFile:
 
     run_id: str
     name: str
-    content: bytes
+    content: bytes | Path  # a path is the driver's to remove
+    is_for_resuming: bool = False  # and then `name` is a token of a `FileSet`
+    offset: int = 0  # from a cluster's node, a large file comes in pieces
+    is_last: bool = True
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """The files with which a run can start again, as they were at one moment."""
+
+    tokens: Mapping[str, str]  # under which each is stored, by its path in the run's folder
+    seconds: float  # that the run had trained
+    resumes: int  # how often it had been resumed
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A run can now be resumed from these sets, the newest first. Their files have been sent."""
+
+    run_id: str
+    sets: Sequence[FileSet]
+    inputs: Inputs  # so far
+    is_newer: bool  # whether more than its logs have changed
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """The sets that a run may start from, and their files by token: as paths, or in pieces."""
+
+    sets: Sequence[FileSet]
+    files: Mapping[str, Path | Sequence[Callable[[], bytes]]]
+    is_fallback: bool = False  # whether a newer set has failed
 
 
 @dataclass(frozen=True)
@@ -142,12 +185,13 @@ class Started:
     """A run, or a stack of them, begins to train. The worker keeps this to itself."""
 
     run_ids: Sequence[str]
+    device: str = ""
     pid: int = field(default_factory=os.getpid)
 
 
 @dataclass(frozen=True)
 class Step:
-    """A row of a run's curve, sent at once so that it outlives a crash. The worker keeps it."""
+    """Values of a run's curve, sent at once so that they outlive a crash. The worker keeps them."""
 
     run_id: str
     row: Mapping[str, float]
@@ -161,6 +205,7 @@ class Underway:
     seconds: float
     latest: dict[str, Any] = field(default_factory=dict)  # the step, and each metric's last value
     log: str = ""  # its end
+    curves: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)  # some points
 
 
 @dataclass(frozen=True)
@@ -185,4 +230,16 @@ class Failure:
     error: Exception
 
 
-Event = Outcome | RunFile | Checkpoint | Started | Step | Underway | Advance | Notice | Failure
+Event = (
+    Outcome
+    | RunFile
+    | Checkpoint
+    | Saved
+    | Started
+    | Step
+    | Underway
+    | Advance
+    | Notice
+    | Failure
+    | Stop
+)

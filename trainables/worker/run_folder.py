@@ -6,20 +6,22 @@ Its path never changes, because the model's modules remember it from their impor
 import os
 import shutil
 import stat
+import uuid
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from trainables.contract import Run
 from trainables.hashing import hash_bytes
-from trainables.worker.messages import Notice, RunFile
+from trainables.worker.messages import RunFile
 
 # Given to every file of the starting state, so that any write shows, however soon it comes.
 STARTING_TIME_NS = 10**18
 
 Stamps = dict[str, tuple[int, int, int]]  # by path: mode, size and time
-MAX_FILE_BYTES = 2**30  # a file passes through the driver's memory
-MAX_FILES = 10_000
+PARENT = "_parent"  # stands for .. in the name of a stored file
+MAX_INLINE_BYTES = 2**18
+PIECE_BYTES = 16 * 2**20
 
 
 class RunFolder:
@@ -51,6 +53,21 @@ class RunFolder:
             for path, stamp in self._reported.items()
             if stamp != before.get(path) and not stat.S_ISDIR(stamp[0])
         }
+
+    def files_so_far(self) -> Stamps:
+        """List the regular files that differ from the starting state, while a run goes on."""
+        for _ in range(3):
+            with suppress(FileNotFoundError):  # the run has just removed one
+                found = self._scan(self._root)
+                return {
+                    path: now
+                    for path, now in found
+                    if stat.S_ISREG(now[0]) and now != self._start.get(path)
+                }
+        raise FileNotFoundError(self._root)
+
+    def is_new(self, path: str) -> bool:
+        return path not in self._start
 
     def restore(self) -> None:
         """Undo what `new_files` last saw."""
@@ -97,28 +114,25 @@ class RunFolder:
                 yield from self._scan(entry.path)
 
 
-def keep_files(
-    run: Run[Any], written: Stamps, folder: Path, unkept: list[str]
-) -> Iterator[RunFile | Notice]:
-    """Yield the files to keep, and a notice for any that cannot be. `unkept` gets the unwanted."""
-    count = 0
-    for path, (mode, size, _) in sorted(written.items()):
-        name = os.path.relpath(path, folder).replace("../", "_parent/")
-        name = os.fsencode(name).decode(errors="replace")
-        if not run.keeps(name):
-            unkept.append(name)
-        elif not stat.S_ISREG(mode):
-            yield Notice(f"warning: {name} is not kept, as it is a link or no regular file.")
-        elif size > MAX_FILE_BYTES:
-            yield Notice(
-                f"warning: {name} is not kept, as it is larger than {MAX_FILE_BYTES / 2**30:g} "
-                "GiB. Write such a file to an absolute path of its own, or leave it out of `keep`."
-            )
-        elif (count := count + 1) <= MAX_FILES:
-            Path(path).chmod(mode | stat.S_IRUSR)
-            yield RunFile(run.id, name, Path(path).read_bytes())
-    if count > MAX_FILES:
-        yield Notice(
-            f"warning: of a run's {count:,} files, only the first {MAX_FILES:,} by name are kept. "
-            "Choose some with `keep`, or write an archive."
-        )
+def name_in_folder(path: str, folder: Path) -> str:
+    """Give a file that a run wrote the name under which it is stored."""
+    name = os.path.relpath(path, folder).replace("../", f"{PARENT}/")
+    return os.fsencode(name).decode(errors="replace")
+
+
+def send_file(
+    about: RunFile, path: Path, handover: Path | None, may_move: bool
+) -> Iterator[RunFile]:
+    """Yield the events that take a file to the driver, in bounded memory."""
+    size = path.stat().st_size
+    path.chmod(path.stat().st_mode | stat.S_IRUSR)
+    if size <= MAX_INLINE_BYTES:
+        yield replace(about, content=path.read_bytes())
+    elif handover:
+        (shutil.move if may_move else shutil.copyfile)(path, target := handover / uuid.uuid4().hex)
+        yield replace(about, content=target)
+    else:
+        with path.open("rb") as file:
+            for offset in range(0, size, PIECE_BYTES):
+                is_last = offset + PIECE_BYTES >= size
+                yield replace(about, content=file.read(PIECE_BYTES), offset=offset, is_last=is_last)

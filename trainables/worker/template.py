@@ -31,10 +31,10 @@ from trainables.reads import tracing
 from trainables.reads.observer import be_observed
 from trainables.worker import gpu
 from trainables.worker.data import open_data
-from trainables.worker.execution import Execution
+from trainables.worker.execution import Execution, describe_machine
 from trainables.worker.failures import debug, explain_exception
 from trainables.worker.forking import can_fork
-from trainables.worker.messages import Event, Exited, Failure, Ready, Started, Task, Train
+from trainables.worker.messages import Event, Exited, Failure, Ready, Started, Stop, Task, Train
 from trainables.worker.random_state import LibraryImports
 
 # What PyTorch imports when a run makes its first optimiser, which takes over a second.
@@ -59,6 +59,8 @@ class Template:
             )
             self._tracer = be_observed(scratch, address, uses_kernel, package)
             self._copy.enter()
+        if task.spec.command:
+            task.spec.command.prepare()
         pickle.loads(task.model)  # which imports a shipped model's module
         self._preload()
         _cache_entry_points()
@@ -79,6 +81,8 @@ class Template:
 
     def serve(self, control: Connection) -> None:
         control.send(self._settle())
+        if self._can_fork:  # the worker must hear of SIGTERM, and the run may need time to save
+            self._on_sigterm = signal.signal(signal.SIGTERM, lambda *_: control.send(Stop()))
         while True:
             request, events = control.recv(), socket.socket(fileno=recv_handle(control))
             events.set_inheritable(False)
@@ -102,14 +106,13 @@ class Template:
             try:
                 if not self._task.is_attached:
                     os.setpgid(0, 0)
+                signal.signal(signal.SIGTERM, self._on_sigterm)
                 control.close()
                 atexit._clear()  # the import's handlers are the template's
                 self._train(request, Connection(events.detach()))
             finally:
                 os._exit(1)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        with suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)  # its DataLoader workers and pools
         with events, suppress(OSError):
             events.shutdown(socket.SHUT_WR)  # the worker may be waiting in mid-message
         for descriptor, offset in self._offsets.items():
@@ -131,7 +134,12 @@ class Template:
             os.chdir(self._folder)  # an earlier run may have removed it
             model, data = pickle.loads(request.model), open_data(request.data)
             device = gpu.claim(task.gpu_fraction)
+            if command := task.spec.command:
+                send(Started([request.runs[0].id], describe_machine(device)[0]))
+                is_resumed, may_fork = request.earlier_steps is not None, device != "cuda"
+                command.start(request.runs[0], data, is_resumed, may_fork)
             execution = Execution(model, data, send, device, task.checkpoint_seconds)
+            execution.watched, execution.steps_before = task.watched, request.earlier_steps or ()
             execution.checkpoints, execution.explain = request.checkpoints.get, self._explain
             for outcome in execution.outcomes(request.runs):
                 self._flush()

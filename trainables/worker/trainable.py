@@ -41,6 +41,9 @@ class PackTrainable(tune.Trainable):
     def cleanup(self) -> None:
         self._worker.close()
 
+    def tell_to_stop(self) -> None:
+        self._worker.stop()
+
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._pack: Pack = new_config["pack"]
         self._last_busy: float | None = None

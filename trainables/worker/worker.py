@@ -4,6 +4,7 @@ import os
 import pickle
 import platform
 import shutil
+import signal
 import tempfile
 import threading
 import time
@@ -19,18 +20,21 @@ from trainables.contract import Run
 from trainables.errors import InputError
 from trainables.processes import Janitor
 from trainables.worker import gpu
+from trainables.worker.attempt import outline_of
 from trainables.worker.compatibility import describe_versions, differences
 from trainables.worker.data import open_data
 from trainables.worker.execution import Execution
 from trainables.worker.gpu_probe import BUSY, probe
-from trainables.worker.isolation import Isolation
+from trainables.worker.isolation import Isolation, ToldToStopError
 from trainables.worker.messages import (
     Checkpoint,
     Event,
     Failure,
     Outcome,
     Pack,
+    Resumption,
     RunFile,
+    Saved,
     Started,
     Step,
     Task,
@@ -59,6 +63,8 @@ class Worker:
         self._isolations: dict[Hashable, Isolation] = {}  # the most recently used one last
         self._isolation: Isolation | None = None  # of the pack under way
         self._thread: threading.Thread | None = None
+        self._must_stop = False
+        self._events: SimpleQueue[Event | BaseException] = SimpleQueue()
         self.unreported = 0  # the pack's runs whose outcome `report` has not returned yet
 
     def close(self) -> None:
@@ -72,20 +78,22 @@ class Worker:
         task: Task,
         runs: Sequence[Run[Any]],
         emit: Callable[[Event], None],
-        checkpoint_of: Callable[[str], bytes | None] = lambda run_id: None,
+        checkpoints: Mapping[str, Callable[[], bytes] | Resumption],
     ) -> None:
         """Train runs, whose parameters are plain values, and return when each has its outcome."""
         data = task.data.fetch(self._scratch) if task.data else None
         self._isolation = self._isolation_for(task) if task.is_isolated else None
         if self._isolation:
-            self._isolation.train(task, data, runs, emit, checkpoint_of)
+            self._isolation.must_stop |= self._must_stop
+            self._isolation.train(task, data, runs, emit, checkpoints)
             return
         from threadpoolctl import threadpool_limits
 
         device, model = gpu.claim(task.gpu_fraction), pickle.loads(task.model)
         threadpool_limits(1)
-        execution = Execution(
-            model, open_data(data), emit, device, task.checkpoint_seconds, checkpoint_of
+        execution = Execution(model, open_data(data), emit, device, task.checkpoint_seconds)
+        execution.checkpoints = lambda key: (
+            fetch() if callable(fetch := checkpoints.get(key)) else None
         )
         for outcome in execution.outcomes(runs):
             emit(replace(outcome, versions=describe_versions(*task.libraries)))
@@ -95,12 +103,21 @@ class Worker:
             self._thread.join()
         runs = pickle.loads(pack.runs)
         self.unreported, self._report_seconds = len(runs), pack.report_seconds
-        self._events: SimpleQueue[Event | BaseException] = SimpleQueue()
         self._room_for_large = threading.Semaphore(2)
         self._training: tuple[Sequence[str], float] | None = None
-        self._latest: dict[str, Any] = {}
+        self._rows: list[Mapping[str, float]] = []
+        if self._must_stop:
+            self._events.put(ToldToStopError())
         self._thread = threading.Thread(target=self._train_pack, args=(pack, runs), daemon=True)
         self._thread.start()
+
+    def stop(self) -> None:
+        """Give the run under way time to save, and then have `report` raise `ToldToStopError`."""
+        self._must_stop = True
+        if isolation := self._isolation:
+            isolation.must_stop = True
+        if self.unreported and not (isolation and isolation.attempt):
+            self._events.put(ToldToStopError())
 
     def report(self) -> list[Event]:
         """Wait a moment for the pack's events, and return them."""
@@ -108,26 +125,40 @@ class Worker:
         deadline = time.monotonic() + max(self._report_seconds, SECONDS_BETWEEN_SIGNS_OF_LIFE)
         while self.unreported and not (events and _is_urgent(events[-1], self._report_seconds)):
             try:
-                events.append(self._take(timeout=max(deadline - time.monotonic(), 0)))
+                event = self._events.get(timeout=max(deadline - time.monotonic(), 0))
             except Empty:
                 break
+            if isinstance(event, BaseException):
+                if not events:
+                    raise event if isinstance(event, Exception) else RuntimeError(repr(event))
+                self._events.put(event)  # for the next call, so that these are not lost
+                return events
+            if is_large(event):
+                self._room_for_large.release()
+            self.unreported -= isinstance(event, Outcome)
+            events.append(event)
             deadline = min(deadline, time.monotonic() + self._report_seconds)
         if self.unreported and (training := self._training):
-            run_ids, began = training
-            seconds, isolation = (time.monotonic() - began) / len(run_ids), self._isolation
-            log = isolation.end_of_log() if isolation else ""
-            events.append(Underway(run_ids, seconds, self._latest, log))
+            events.append(self._underway(*training))
         return events
 
-    def _train_pack(self, pack: Pack, runs: Sequence[Run[Any]]) -> None:
-        def checkpoint_of(run_id: str) -> bytes | None:
-            return pack.checkpoints[run_id]() if run_id in pack.checkpoints else None
+    def _underway(self, run_ids: Sequence[str], began: float) -> Underway:
+        seconds = (time.monotonic() - began) / len(run_ids)
+        log, curves = (
+            self._isolation.progress() if self._isolation else ("", outline_of(self._rows[:]))
+        )
+        last_steps = [points[-1][0] for points in curves.values() if points]
+        latest = {name: points[-1][1] for name, points in curves.items() if points}
+        return Underway(
+            run_ids, seconds, ({"step": max(last_steps)} if latest else {}) | latest, log, curves
+        )
 
+    def _train_pack(self, pack: Pack, runs: Sequence[Run[Any]]) -> None:
         try:
             if pack.source not in self._tasks:
                 self._tasks[pack.source] = pack.task()
                 _check_fit(self._tasks[pack.source])
-            self.train(self._tasks[pack.source], runs, self._emit, checkpoint_of)
+            self.train(self._tasks[pack.source], runs, self._emit, pack.checkpoints)
         except ImportError as error:  # or this node would fail every run, and the fastest
             self._refuse(f"{error}. {INSTALL_ADVICE}")
         except InputError as error:
@@ -152,25 +183,16 @@ class Worker:
 
     def _emit(self, event: Event) -> None:
         if isinstance(event, Started):
-            self._training, self._latest = (event.run_ids, time.monotonic()), {}
+            self._training, self._rows = (event.run_ids, time.monotonic()), []
         elif isinstance(event, Step):
-            is_alone = self._training and len(self._training[0]) == 1
-            self._latest = {**self._latest, **event.row} if is_alone else {}
+            if self._training and len(self._training[0]) == 1:
+                self._rows.append(event.row)
         else:
             if isinstance(event, Outcome):
                 self._training = None
             if is_large(event):  # a stack's checkpoints would otherwise pile up in memory
                 self._room_for_large.acquire()
             self._events.put(event)
-
-    def _take(self, timeout: float) -> Event:
-        event = self._events.get(timeout=timeout)
-        if isinstance(event, BaseException):
-            raise RuntimeError(f"the training thread ended with {event!r}") from event
-        if is_large(event):
-            self._room_for_large.release()
-        self.unreported -= isinstance(event, Outcome)
-        return event
 
 
 def _check_fit(task: Task) -> None:
@@ -186,9 +208,12 @@ def _check_fit(task: Task) -> None:
 
 def is_large(event: Event) -> bool:
     if isinstance(event, RunFile):
-        return len(event.content) > LARGE_BYTES
-    has_weights = isinstance(event, Outcome) and bool(event.result.weights)
-    return has_weights or isinstance(event, Checkpoint)
+        return (
+            isinstance(event.content, Path) or len(event.content) > LARGE_BYTES or event.offset > 0
+        )
+    if isinstance(event, Outcome):
+        return bool(event.result.weights) or len(event.log) > LARGE_BYTES
+    return isinstance(event, Checkpoint)
 
 
 def _is_urgent(event: Event, report_seconds: float) -> bool:
@@ -197,12 +222,13 @@ def _is_urgent(event: Event, report_seconds: float) -> bool:
         event.result.status == "failed" or event.seconds >= report_seconds
     ):
         return True
-    return isinstance(event, Failure) or is_large(event)
+    return isinstance(event, Failure | Saved) or is_large(event)
 
 
 def main(connection: Connection) -> None:
     """Be a local worker: answer each pack with lists of events, until the connection closes."""
     worker = Worker(dict(os.environ))
+    signal.signal(signal.SIGTERM, lambda *_: worker.stop())
     with suppress(EOFError, ConnectionError):
         while True:
             worker.start(connection.recv())
