@@ -64,7 +64,7 @@ def plain_step(scenes, selection, device):
     def step(size):
         objects = draw(len(scenes.words), device, 40, size)
         features = in_memory[objects]
-        chosen = agent.choose(features, selection, draw(size, device, 40))
+        chosen, _ = agent.choose(features, selection, draw(size, device, 40))
         train_step(agent, optimiser, features, start.words[objects], chosen)
 
     return step

@@ -43,10 +43,17 @@ class PlainAgent(nn.Module):
             return (o * (1 - o)).sum(dim=1) / n
         return ((t - o).abs() * o * (1 - o)).sum(dim=1) / n
 
-    def choose(self, scenes, selection, random_choices):
+    def choose(self, scenes, selection, random_choices, tie_draws=None):
+        """Return the choices, and how many were ties. Without draws, the first wins those."""
         if selection == "random":
-            return random_choices
-        return torch.stack([self.interest(scene, selection).argmax() for scene in scenes])
+            return random_choices, 0
+        chosen, ties = [], 0
+        for position, scene in enumerate(scenes):
+            interest = self.interest(scene, selection)
+            best = (interest == interest.max()).nonzero()[:, 0]
+            chosen.append(best[0 if tie_draws is None else int(tie_draws[position] * len(best))])
+            ties += len(best) > 1
+        return torch.stack(chosen), ties
 
 
 def train_step(agent, optimiser, scenes, words, chosen):

@@ -1,24 +1,27 @@
 """What the service asks of a model. Importing a model's entry here must stay cheap."""
 
+import inspect
 import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from fnmatch import fnmatchcase
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_type_hints
 
 from trainables.errors import InputError
 from trainables.stopping import StopRule
-from trainables.values import Value
+from trainables.values import Value, thawed
 
 if TYPE_CHECKING:  # a user's function that needs no NumPy should not depend on its version
     from numpy.typing import NDArray
 
 Columns = Mapping[str, Sequence[Any]]
 Arrays = Mapping[str, "NDArray[Any]"]
+OwnValues = tuple[tuple[str, Value], ...]
 Status = Literal["ok", "diverged", "failed", "stopped"]  # only a search stops runs
 # How far a data set can speak for a paper's claims: in full, on directions only, or not at all.
 Evidence = Literal["original", "stand-in", "generated"]
@@ -40,21 +43,42 @@ def parameter(default: V, description: str, **constraints: Any) -> V:
     return field(default=default, metadata={"description": description, **constraints})
 
 
+def own_values() -> Any:
+    """The field `own` of a model that calls users' functions: the values of their parameters."""
+    return field(default=(), metadata={"is_own": True})
+
+
 def public_values(parameters: Any) -> dict[str, Value]:
     """A parameters dataclass under the names that users see."""
     if isinstance(parameters, dict):
         return parameters
-    return {
+    declared = {
         item.metadata.get("alias", item.name): getattr(parameters, item.name)
-        for item in fields(parameters)
+        for item in _declared(parameters)
     }
+    return declared | dict(_own(parameters))
 
 
-def find_hook(value: str) -> Any:
-    """Return the user's function that a parameter names, or None if it names one of ours."""
+def _declared(parameters: Any) -> list[Field[Any]]:
+    return [item for item in fields(parameters) if "is_own" not in item.metadata]
+
+
+def _own(parameters: Any) -> OwnValues:
+    return parameters.own if len(_declared(parameters)) < len(fields(parameters)) else ()
+
+
+def find_hook(value: str, own: OwnValues = ()) -> Any:
+    """Return the user's function that a parameter names, or None if it names one of ours.
+
+    It comes with those of the values `own` that it has arguments for.
+    """
     location, _, name = value.rpartition(":")
     module = Path(location).stem if location.endswith(".py") else location
-    return getattr(import_module(module), name) if module else None
+    function = getattr(import_module(module), name) if module else None
+    if not (function and own):
+        return function
+    arguments = inspect.signature(function).parameters
+    return partial(function, **{key: thawed(one) for key, one in own if key in arguments})
 
 
 def as_columns(rows: Sequence[Mapping[str, Any]]) -> Columns | None:
@@ -89,7 +113,7 @@ def names_test_data(metric: str) -> bool:
 
 def list_changes(parameters: Any, but: Sequence[str]) -> str:
     """The parameters that are not at their default, as "rank 40, gamma 1.0"."""
-    values = {name: value for name, value in vars(parameters).items() if name not in but}
+    values = {name: value for name, value in vars(parameters).items() if name not in (*but, "own")}
     return ", ".join(
         f"{name} {value}"
         for name, value in values.items()
@@ -214,6 +238,8 @@ class Model(ABC, Generic[P, D]):
     verdict_caveat: str = ""
     # Defaults that are left out of a run's id, also where a study spells them out.
     implied: Mapping[str, Value] = {}
+    # Those of the user's functions that a shipped model calls, such as a gate.
+    own_parameters: Mapping[str, Parameter] = {}
 
     @abstractmethod
     def train(self, runs: Sequence[Run[P]], data: D, context: Context) -> Iterator[Result]:
@@ -255,7 +281,7 @@ class Model(ABC, Generic[P, D]):
 
     def list_parameters(self) -> Mapping[str, Parameter]:
         kinds, listed = get_type_hints(self.parameters), {}
-        for item in fields(self.parameters):  # type: ignore[arg-type]
+        for item in _declared(self.parameters):
             constraints = dict(item.metadata)
             name, text = constraints.pop("alias", item.name), constraints.pop("description", "")
             is_required = item.default is MISSING
@@ -263,10 +289,19 @@ class Model(ABC, Generic[P, D]):
             listed[name] = Parameter(
                 kinds[item.name], is_required, text, item.default, constraints, False, takes_hook
             )
-        return listed
+        return listed | dict(self.own_parameters)
 
     def make_parameters(self, values: Mapping[str, Value]) -> P:
         """From checked values under their public names, with defaults for the rest."""
-        declared = fields(self.parameters)  # type: ignore[arg-type]
+        declared, own = _declared(self.parameters), self.own_parameters
         names = {item.metadata.get("alias", item.name): item.name for item in declared}
-        return self.parameters(**{names[name]: value for name, value in values.items()})
+        given: dict[str, Any] = {
+            names[name]: one for name, one in values.items() if name not in own
+        }
+        if own:
+            given["own"] = tuple(
+                (name, values.get(name, one.default))
+                for name, one in own.items()
+                if name in values or one.default is not None
+            )
+        return self.parameters(**given)

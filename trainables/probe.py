@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -15,14 +15,14 @@ from pathlib import Path
 from signal import SIGUSR1
 from typing import Any, NamedTuple
 
-from trainables.contract import Model
+from trainables.contract import Model, find_hook
 from trainables.errors import InputError, last_line, unknown_name
 from trainables.own.code import Code
 from trainables.own.code_copy import CodeCopy
 from trainables.own.command import Command
 from trainables.own.locations import import_path, is_copy
 from trainables.own.preloading import Import, leading_imports
-from trainables.own.signature import Signature, read_signature
+from trainables.own.signature import Argument, Signature, read_own_arguments, read_signature
 from trainables.processes import start_child
 from trainables.reads.inputs import Inputs
 from trainables.reads.observer import Observer, Surroundings, be_observed
@@ -43,6 +43,7 @@ class Findings(NamedTuple):
     signature: Signature | None = None  # a class has none, nor has a hook
     preloads: tuple[Import, ...] = ()
     command: Command | None = None
+    own_arguments: Mapping[str, Argument] = {}  # of hooks
 
 
 def probe(
@@ -120,7 +121,7 @@ def _await_slow_import(
         )
 
 
-def _examine(name: str, copy: CodeCopy, is_hook: bool) -> Findings:
+def _examine(name: str, copy: CodeCopy, hooks: Sequence[str]) -> Findings:
     code = copy.code
     try:
         module = copy.enter()
@@ -136,8 +137,12 @@ def _examine(name: str, copy: CodeCopy, is_hook: bool) -> Findings:
             if callable(value) and getattr(value, "__module__", None) == code.module
         ]
         raise unknown_name(f"function in {name.rpartition(':')[0]}", code.attribute, defined)
-    if is_hook:
-        return Findings(code)
+    if hooks:
+        try:
+            arguments = [read_own_arguments(find_hook(one)) for one in hooks]
+        except Exception as error:
+            raise InputError(copy.in_users_terms(_explain(error, name, copy))) from None
+        return Findings(code, own_arguments={key: one[key] for one in arguments for key in one})
     if inspect.isclass(found) and issubclass(found, Model):
         if missing := sorted(found.__abstractmethods__ | ({"parameters"} - set(dir(found)))):
             raise InputError(f"{name} lacks {' and '.join(missing)}.")
@@ -178,7 +183,7 @@ def main(connection: Connection) -> None:
         connection.recv()  # the copy is written
         copy = CodeCopy(code, Path("run"))
         be_observed(Path.cwd(), address, uses_kernel, code.module.partition(".")[0])
-        connection.send(_examine(spec.name, copy, spec.kind == "hook"))
+        connection.send(_examine(spec.name, copy, spec.hooks))
         data = connection.recv()
         try:
             getattr(sys.modules[code.module], code.attribute)().load_data(data)

@@ -25,13 +25,13 @@ class Release:
 RELEASES = {
     "nmf": Release(
         version=1,
-        code="741b14f6c9c79c3",
+        code="d0a4aa3006efccc",
         first_parameters="theta lambda rank beta gamma k0 nh nw decode_steps short_lag long_lag "
         "clean_per_keyword stimuli test_every",
     ),
     "curiosity": Release(
         version=2,
-        code="84dbd868e38d6c7",
+        code="9ba301f1c32ee66",
         first_parameters="selection lr epochs batch_size hidden embedding batch_order",
     ),
 }

@@ -1,19 +1,19 @@
 """The description of a model that planning makes, a study's folder stores, and workers get."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from trainables.contract import Model
+from trainables.contract import RESERVED, Model
 from trainables.own.code import Code
 from trainables.own.code_copy import load_class
 from trainables.own.command import Command
-from trainables.own.function import FunctionModel
+from trainables.own.function import FunctionModel, as_parameter
 from trainables.own.locations import OURS
 from trainables.own.preloading import Import
-from trainables.own.signature import Signature
+from trainables.own.signature import Argument, Signature
 
 Kind = Literal[
     "shipped",  # one of this project's models
@@ -46,6 +46,8 @@ class ModelSpec:
     rounds_whole_floats: bool = False  # as format 1 did
     preloads: Sequence[Import] = ()  # the libraries that every run begins by importing
     command: Command | None = None
+    hooks: Sequence[str] = ()  # the user's functions for a shipped model, as "FILE.py:FUNCTION"
+    own_arguments: Mapping[str, Argument] = field(default_factory=dict)  # which those take
     code: Code | None = None  # which a study's folder does not keep
 
     @property
@@ -71,6 +73,12 @@ class ModelSpec:
         model: Model[Any, Any] = resolve_name(self.entry)()
         if self.kind == "hook":
             model.name, model.version, model.prefers_gpu = self.name, self.version, False
+            taken = {*model.list_parameters(), *RESERVED}
+            model.own_parameters = {
+                name: as_parameter(one)
+                for name, one in self.own_arguments.items()
+                if name not in taken
+            }
         return model
 
     def _instance_of_class(self) -> Model[Any, Any]:

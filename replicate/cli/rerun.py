@@ -58,7 +58,7 @@ def command(
         out.print("It had failed, and today's code succeeds. Nothing is stored.")
     elif stored.status == "failed":
         out.print("It had failed, and is now stored. `replicate report` updates a study's folder.")
-    elif _show_difference(stored, again, rerun.source.spec.kind == "shipped"):
+    elif _show_difference(stored, again, bool(rerun.source.spec.shipped)):
         for key, now in list(changes.items())[:5]:
             out.print(f"Since then, {describe_change(key, now)}.")
         return FAILED
@@ -66,11 +66,11 @@ def command(
 
 
 def _holds_stored(part: str, stored: Record, again: Record, is_shipped: bool) -> bool:
-    """Compare a part of two records. A later release may add columns to a shipped model's curve."""
+    """Compare a part of two records. A later release may add to what a shipped model gives."""
     before, now = getattr(stored, part), getattr(again, part)
-    if part == "curve" and before and now and is_shipped:
+    if part != "status" and now and is_shipped:
         columns = json.loads(now)
-        return all(columns.get(name) == values for name, values in json.loads(before).items())
+        return all(columns.get(name) == one for name, one in json.loads(before or "{}").items())
     return bool(before == now)
 
 

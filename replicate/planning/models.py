@@ -1,7 +1,7 @@
 """From what a study says of its models to a `ModelSpec` for each."""
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,9 +38,12 @@ def find_spec(
     elif function and keys.model == study.model:
         kind, name = "notebook", keys.model
         code = function_code(function, folder, included(folder))
-    elif keys.hook:
-        label, code = _find_in_file(keys.hook, study_folder, included)
-        kind, name = "hook", f"{keys.model}+{label}"
+    elif keys.hooks:
+        labels, codes = zip(
+            *(_find_in_file(one, study_folder, included) for one in keys.hooks), strict=True
+        )
+        kind, name = "hook", "+".join([keys.model, *labels])
+        code = _together([collect_code() for collect_code in codes]) if codes[1:] else codes[0]
     elif keys.model in MODELS or ":" not in keys.model:
         return shipped_spec(keys.model)
     else:
@@ -48,7 +51,8 @@ def find_spec(
     spec = ModelSpec(
         kind,
         name,
-        shipped=keys.model if keys.hook else "",
+        shipped=keys.model if keys.hooks else "",
+        hooks=keys.hooks,
         study_folder=str(study_folder.absolute()),
         parameters=list(parameters),
     )
@@ -96,6 +100,13 @@ def _find_in_file(
     if not location or not attribute.isidentifier():
         raise InputError(f'model is "FILE.py:FUNCTION" or "MODULE:FUNCTION"; got {text!r}.')
     return f"{location}:{attribute}", partial(collect, folder, module, attribute, included(folder))
+
+
+def _together(codes: Sequence[Code]) -> Code:
+    first, second = codes
+    if first.folder != second.folder:
+        raise InputError(f"put {first.module} and {second.module} in one folder.")
+    return first.with_module(second.module)
 
 
 def _included(study: Study, keys: SourceKeys, folder: Path) -> list[str]:

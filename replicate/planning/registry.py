@@ -24,7 +24,7 @@ class Entry:
     model: str  # "module:class"
     analysis: str | None = None  # a script in analysis/; None for the default figures
     prepare: Mapping[str, str] = field(default_factory=dict)  # `replicate prepare NAME`
-    hook: str = ""  # the parameter that may name a user's function
+    hooks: tuple[str, ...] = ()  # the parameters that may name a user's function
 
 
 MODELS = {
@@ -35,15 +35,16 @@ MODELS = {
             "speech": "trainables.nmf.data.commands:speech",
             "synthetic-speech": "trainables.nmf.data.commands:synthetic_speech",
         },
-        hook="gate",
+        hooks=("gate", "noise"),
     ),
     "curiosity": Entry(
         "trainables.curiosity.model:CuriosityModel",
         "gelderloos2020",
         {"scenes": "trainables.curiosity.data.commands:scenes"},
-        hook="selection",
+        hooks=("selection",),
     ),
 }
+HOOKS = [name for entry in MODELS.values() for name in entry.hooks]
 
 
 def shipped_spec(name: str) -> "ModelSpec":

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from replicate.options import RunOptions
 from replicate.planning.claims import ChosenBy, Claim
-from replicate.planning.registry import MODELS
+from replicate.planning.registry import HOOKS, MODELS
 from replicate.planning.search_space import MAX_SEEDS, Dimension, EarlyStopping, Search
 from trainables.errors import InputError, unknown_name
 from trainables.files import read_text
@@ -30,14 +30,14 @@ class SourceKeys(NamedTuple):
 
     model: str = ""
     command: str | None = None
-    hook: str | None = None  # a user's function for a shipped model
+    hooks: tuple[str, ...] = ()  # a user's functions for a shipped model
     data: str | None = None
     variant: str = ""  # the one that names the command, if any does
 
     @property
     def lineage(self) -> str:
         """What stays the same when the user edits this model, or its command."""
-        return f"{self.model}+{self.hook}" if self.hook else self.model or f"${self.variant}"
+        return "+".join([self.model, *self.hooks]) or f"${self.variant}"
 
 
 class Study(BaseModel):
@@ -147,17 +147,17 @@ class Study(BaseModel):
         given = {**self.fixed, **changes, **point}
         is_replaced = "model" in given or "command" in given
         model = str(given.get("model", "")) if is_replaced else self.model
-        hook = given.get(MODELS[model].hook) if model in MODELS else None
+        hooks = map(given.get, MODELS[model].hooks if model in MODELS else ())
         return SourceKeys(
             model,
             given.get("command") if is_replaced else self.command,
-            str(hook) if names_function(hook) else None,
+            tuple(str(hook) for hook in hooks if names_function(hook)),
             str(given["data"]) if "data" in given else self.data,
             variant if "command" in changes else "",
         )
 
     def all_source_keys(self) -> list[SourceKeys]:
-        deciding = (*SOURCE_KEYS, *(entry.hook for entry in MODELS.values()))
+        deciding = (*SOURCE_KEYS, *HOOKS)
         axes = {name: values for name, values in self.grid.items() if name in deciding}
         points = [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
         pairs = product(self.variants or [""], points)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -23,9 +24,11 @@ class ParameterRules:
     def __init__(self, *models: Model[Any, Any]) -> None:
         self.name = " or ".join(dict.fromkeys(model.name for model in models))
         self.listed, *others = (model.list_parameters() for model in models)
-        if any(listed != self.listed for listed in others):
-            names = [name for listed in (self.listed, *others) for name in listed]
-            self.listed = dict.fromkeys(names, Parameter(None))
+        if any(other != self.listed for other in others):
+            merged: dict[str, Parameter] = {}
+            for name, one in chain(self.listed.items(), *(other.items() for other in others)):
+                merged[name] = one if merged.get(name, one) == one else Parameter(None)
+            self.listed = merged
         self._adapters: dict[tuple[str, Any], TypeAdapter[Value]] = {}
 
     def canonical(self, name: str, value: Any) -> Value:

@@ -142,7 +142,7 @@ class Ledger:
                 is_comparable = other.has_ended and (
                     other.inputs == counted.inputs or self._has_same_inputs(other, counted)
                 )
-                if is_comparable and other.metrics != counted.metrics:
+                if is_comparable and not other.agrees_with(counted):
                     yield other, counted
                     break
 

@@ -227,7 +227,7 @@ class Recorder:
         about = {name: str(getattr(record, name)) for name in WEIGHTS_METADATA}
         self._writer.put(weights_key(record.run_id), save(dict(weights), about))
         self._ledger.with_weights.add(record.run_id)
-        if self._ledger.records[record.run_id].metrics != record.metrics:
+        if not self._ledger.records[record.run_id].agrees_with(record):
             log.warning(
                 f"run {record.run_id} was trained again for its weights, and rounding gave other "
                 "scores than the stored ones. The weights file's metadata has its own."

@@ -88,7 +88,13 @@ def stored_spec(record: Record, inputs: InputList | None) -> ModelSpec:
     kind, shipped = (
         (facts["kind"], facts["shipped"]) if "kind" in facts else kind_of_old_name(record.model)
     )
-    return ModelSpec(kind, record.model, shipped, parameters=list(json.loads(record.parameters)))
+    values = json.loads(record.parameters)
+    hooks = [
+        one
+        for one in values.values()
+        if kind == "hook" and ":" in str(one) and Path(one).name in record.model
+    ]
+    return ModelSpec(kind, record.model, shipped, parameters=list(values), hooks=hooks)
 
 
 def paths_of(inputs: InputList, *of_kinds: str) -> list[str]:

@@ -55,6 +55,14 @@ class Record:
         """Whether the run came to its own end, and so has the result that it always gives."""
         return self.status in ("ok", "diverged")
 
+    def agrees_with(self, other: "Record") -> bool:
+        """Compare the metrics that both have, as a later release of a model may add some."""
+        if self.metrics == other.metrics:
+            return True
+        ours, theirs = (json.loads(one.metrics, parse_constant=str) for one in (self, other))
+        shared = ours.keys() & theirs.keys()
+        return bool(shared) and all(ours[name] == theirs[name] for name in shared)
+
     @property
     def is_unread(self) -> bool:
         """Whether a command ended well, and its metrics could not be read."""

@@ -54,7 +54,8 @@ class Results:
         implied = {name for variant in study.variants.values() for name in variant}
         implied.update(study.searched)
         # Several models differ in their defaults too, which makes no axis.
-        others = ["variant"] if study.compares_models else self.planned
+        has_own = any(source.spec.own_arguments for source in self.header.sources)
+        others = ["variant"] if study.compares_models or has_own else self.planned
         names = dict.fromkeys([*study.grid, *others])
         return [name for name in names if self.planned.get(name, [])[1:] and name not in implied]
 
@@ -129,8 +130,10 @@ class Results:
     def for_analysis(self) -> "Results":
         """Give every run a value on every axis, as pandas can neither select nor group by null."""
         results, planned = self, self.header.parameters
-        for axis in self.header.study.grid if self.header.study.compares_models else ():
-            results = results._repeated_along(axis)
+        own = {name for source in self.header.sources for name in source.spec.own_arguments}
+        for axis in self.header.study.grid:
+            if self.header.study.compares_models or axis in own:
+                results = results._repeated_along(axis)
 
         def label(table: "pd.DataFrame") -> "pd.DataFrame":
             names = [name for name in planned if None in planned[name] and name in table]

@@ -122,7 +122,8 @@ def test_a_command_is_ended_on_the_lines_that_it_prints(folder):
     )
     search = STUDY.replace("16\nseeds = 2", "4\nseeds = 1\nbatch = 1\nreplicate = false")
     Path("lab/mine.toml").write_text(
-        f"command = 'sh script.sh {{lr}} {{seed}} /proc/self/root{lab.outside('count')}'\n{search}from_step = 2\n"
+        f"command = 'sh script.sh {{lr}} {{seed}} /proc/self/root{lab.outside('count')}'\n"
+        f"{search}from_step = 2\n"
         "[metrics]\nstep = 'Epoch (\\d+)'\nloss = 'loss (\\S+)'"
     )
     found = lab.run(accept_changes=True)

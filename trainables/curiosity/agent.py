@@ -132,16 +132,24 @@ def name_alone(weights: Weights, wide: WideLayers, objects: Projection) -> Tenso
     return likeliest(logits).view(objects.production.shape[:3])
 
 
-def choose(weights: Weights, objects: Projection, own_words: Tensor) -> Tensor:
-    """The object that plasticity, novelty and curiosity each pick: runs × scenes × 3."""
+def favourites(weights: Weights, objects: Projection, own_words: Tensor) -> Tensor:
+    """Mark the best objects by plasticity, novelty and curiosity: runs × scenes × 3 × objects."""
     _, outputs = comprehend(weights, objects, own_words)
     error = (torch.eye(outputs.shape[-1], device=outputs.device) - outputs).abs_()
     slope = outputs * (1 - outputs)
     # Equations 2, 1 and 3.
-    picks = torch.stack([slope, error, error * slope], dim=2).mean(dim=-1).argmax(dim=-1)
-    # Objects given the same word tie in plasticity. The first wins, whatever rounding says.
-    picks[..., 0] = (own_words == own_words.gather(2, picks[..., :1])).byte().argmax(dim=-1)
-    return picks
+    scores = torch.stack([slope, error, error * slope], dim=2).mean(dim=-1)
+    highest, first = scores.max(dim=-1, keepdim=True)
+    is_best = scores == highest
+    # Objects given the same word tie in plasticity, whatever rounding says.
+    is_best[:, :, 0] |= own_words == own_words.gather(2, first[:, :, 0])
+    return is_best
+
+
+def break_ties(is_best: Tensor, draws: Tensor | float = 0) -> Tensor:
+    """Pick a marked object along the last axis, by a draw from [0, 1). 0 takes the first."""
+    counts = is_best.cumsum(dim=-1)
+    return (counts > (draws * counts[..., -1])[..., None]).byte().argmax(dim=-1)
 
 
 def backpropagate(

@@ -9,20 +9,15 @@ from trainables.curiosity.scenes import Scenes
 from trainables.curiosity.stack import Stack
 
 
-def evaluate(
-    stack: Stack, scenes: Scenes, split: int, with_overlap: bool
-) -> dict[str, list[float]]:
-    """Each measure, with one value a run."""
+def evaluate(stack: Stack, scenes: Scenes, split: int, with_overlap: bool) -> dict[str, Tensor]:
+    """Give each measure's marks on the CPU, as runs × pairs in the order of `Scenes.by_size`."""
     marks: dict[str, list[Tensor]] = {}
     for group in scenes.by_size(split):
         n_scenes = max(1, OBJECTS_PER_TEST_PASS // group.shape[1])
         for objects in torch.split(torch.from_numpy(group).to(stack.device), n_scenes):
             for name, mark in _mark(stack, objects, with_overlap).items():
                 marks.setdefault(name, []).append(mark.flatten(1))
-    return {
-        name: torch.cat(passes, dim=1).double().mean(dim=1).tolist()
-        for name, passes in marks.items()
-    }
+    return {name: torch.cat(passes, dim=1).cpu() for name, passes in marks.items()}
 
 
 def _mark(stack: Stack, objects: Tensor, with_overlap: bool) -> dict[str, Tensor]:
@@ -41,7 +36,8 @@ def _mark(stack: Stack, objects: Tensor, with_overlap: bool) -> dict[str, Tensor
         "production_isolated": own_words == words,
     }
     if with_overlap:
-        plasticity, novelty, curiosity = agent.choose(weights, projection, own_words).unbind(dim=-1)
+        picks = agent.break_ties(agent.favourites(weights, projection, own_words))
+        plasticity, novelty, curiosity = picks.unbind(dim=-1)
         marks |= {
             "overlap_curiosity_plasticity": curiosity == plasticity,
             "overlap_curiosity_novelty": curiosity == novelty,

@@ -111,7 +111,7 @@ class CuriosityModel(Model[CuriosityParameters, Scenes]):
         per_object += 2 * (largest + 4) * parameters.hidden
         shares_batches = run.seed if parameters.batch_order == "authors" else None
         return Footprint(
-            stack_key=(replace(parameters, selection="random", lr=1), shares_batches),
+            stack_key=(replace(parameters, selection="random", lr=1, ties="first"), shares_batches),
             run_bytes=4 * (4 * _count_weights(parameters, data) + objects * per_object),
             shared_bytes=data.features.nbytes,
         )

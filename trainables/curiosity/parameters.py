@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from trainables.contract import parameter
+from trainables.contract import OwnValues, own_values, parameter
 
 Selection = Literal["random", "plasticity", "novelty", "curiosity"]
 BatchOrder = Literal["stackable", "authors"]
@@ -27,3 +27,7 @@ class CuriosityParameters:
     batch_order: BatchOrder = parameter(
         "stackable", "stackable: a seed shuffles batches of one shape; authors: all batches"
     )
+    ties: Literal["first", "random"] = parameter(
+        "first", "Which of several equally good objects is selected; the authors take the first"
+    )
+    own: OwnValues = own_values()

@@ -10,7 +10,7 @@ from trainables.curiosity.parameters import CuriosityParameters
 from trainables.curiosity.scenes import TRAIN, Indices, Scenes
 from trainables.seeding import stream
 
-WEIGHTS, ORDER, CHOICES, SHAPES = range(4)
+WEIGHTS, ORDER, CHOICES, SHAPES, TIES = range(5)
 OBJECTS_PER_TEST_PASS = 256
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's, as PyTorch has them
 
@@ -75,3 +75,12 @@ def draw_choices(batches: Sequence[Indices], seed: int, epoch: int) -> Indices:
     """The object that random selection takes in each scene of an epoch, batch after batch."""
     n_scenes, sizes = np.array([batch.shape for batch in batches]).T
     return stream(seed, CHOICES, epoch).integers(np.repeat(sizes, n_scenes))
+
+
+def draw_ties(
+    parameters: CuriosityParameters, count: int, seed: int, epoch: int
+) -> NDArray[np.float32]:
+    """For each scene of an epoch, how far along its tied objects the selected one lies."""
+    if parameters.ties == "first":
+        return np.zeros(count, np.float32)
+    return stream(seed, TIES, epoch).random(count, np.float32)

@@ -58,12 +58,13 @@ class Stack:
             for name, values in draw_weights(run.parameters, scenes, run.seed).items():
                 getattr(self.weights, name)[row] = torch.from_numpy(values)
 
-        self._rule = find_hook(runs[0].parameters.selection)  # a user's, whose runs train alone
+        # A user's, whose runs train alone.
+        self._rule = find_hook(runs[0].parameters.selection, runs[0].parameters.own)
         selections = [
             0 if self._rule else SELECTIONS.index(run.parameters.selection) for run in runs
         ]
         self._any_selects = any(selections)
-        self._selections = torch.tensor(selections, device=device)[:, None, None]
+        self._selections = torch.tensor(selections, device=device)[:, None, None, None]
         self._adam_groups = {
             rate: self._adam_arguments(
                 [row for row, run in enumerate(runs) if run.parameters.lr == rate]
@@ -76,37 +77,45 @@ class Stack:
         rows = self._features.index_select(0, objects.flatten()).float()
         return self.wide.prepare(rows.view(*objects.shape, -1))
 
-    def step(self, objects: Tensor, random_choices: Tensor) -> tuple[Tensor, Tensor]:
-        """Learn from runs × scenes × objects; return the choices and `backpropagate`'s sums."""
+    def step(
+        self, objects: Tensor, random_choices: Tensor, tie_draws: Tensor | float = 0
+    ) -> tuple[Tensor, Tensor]:
+        """Learn from runs × scenes × objects.
+
+        Return the choices, and `backpropagate`'s sums with the number of tied selections.
+        """
         features = self.features_of(objects)
         projection = agent.project(self.wide, features)
-        chosen = random_choices
+        is_best = random_choices[..., None] == torch.arange(objects.shape[2], device=self.device)
         if self._rule:
-            chosen = self._choose_by_rule(projection)
+            is_best = self._favourites_of_rule(projection)
         elif self._any_selects:
-            picks = agent.choose(
-                self.weights, projection, agent.name_alone(self.weights, self.wide, projection)
-            )
-            options = torch.cat([random_choices[..., None], picks], dim=-1)
-            chosen = options.gather(2, self._selections.expand(*chosen.shape, 1))[..., 0]
+            own_words = agent.name_alone(self.weights, self.wide, projection)
+            favourites = agent.favourites(self.weights, projection, own_words)
+            options = torch.cat([is_best[:, :, None], favourites], dim=2)
+            is_best = options.take_along_dim(self._selections, dim=2)[:, :, 0]
+        chosen = agent.break_ties(is_best, tie_draws)
         words = self.words[objects.gather(2, chosen[..., None])]
         sums = agent.backpropagate(
             self.weights, self.gradients, self.wide, features, projection, words[..., 0], chosen
         )
         self._update()
         self.gradients.embedding.scatter_(1, words.expand(-1, -1, self.weights.verbal.shape[1]), 0)
-        return chosen, sums
+        tied = (is_best.sum(dim=-1) > 1).sum(dim=1, keepdim=True)
+        return chosen, torch.cat([sums, tied], dim=1)
 
-    def _choose_by_rule(self, projection: agent.Projection) -> Tensor:
+    def _favourites_of_rule(self, projection: agent.Projection) -> Tensor:
         words = agent.name_alone(self.weights, self.wide, projection)
         outputs = agent.comprehend(self.weights, projection, words)[1][0].cpu().numpy()
-        scores = np.asarray(self._rule(outputs, np.eye(outputs.shape[-1], dtype=outputs.dtype)))
+        targets = np.eye(outputs.shape[-1], dtype=outputs.dtype)
+        scores = np.asarray(self._rule(outputs, targets))
         if scores.shape != outputs.shape[:2]:
             raise ValueError(
                 f"a selection rule returns a score per scene and object, {outputs.shape[:2]}; "
                 f"got the shape {scores.shape}"
             )
-        return torch.as_tensor(scores.argmax(axis=1)[None], device=self.device)
+        is_best = (scores == scores.max(axis=1, keepdims=True)) | np.isnan(scores)
+        return torch.as_tensor(is_best[None], device=self.device)
 
     def _update(self) -> None:
         for rate, (weights, gradients, means, variances, steps) in self._adam_groups.items():

@@ -10,10 +10,10 @@ import torch
 
 from trainables.contract import Context, Result, Run
 from trainables.curiosity.evaluation import evaluate
-from trainables.curiosity.history import History
+from trainables.curiosity.history import TRAINING, History
 from trainables.curiosity.parameters import CuriosityParameters
-from trainables.curiosity.protocol import draw_batches, draw_choices
-from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION, Scenes
+from trainables.curiosity.protocol import draw_batches, draw_choices, draw_ties
+from trainables.curiosity.scenes import TEST, VALIDATION, Scenes
 from trainables.curiosity.stack import Stack
 
 Runs = Sequence[Run[CuriosityParameters]]
@@ -75,14 +75,19 @@ def _train_stack(
     last_epoch, saved_at = runs[0].parameters.epochs, time.monotonic()
     for epoch in range(len(histories[0].epochs), last_epoch + 1):
         choices = np.stack([draw_choices(batches[0], run.seed, epoch) for run in runs])
-        measures = _learn(stack, steps, choices, scenes) if epoch else {}
-        measures |= _measure(stack, scenes)
+        ties = np.stack(
+            [draw_ties(run.parameters, choices.shape[1], run.seed, epoch) for run in runs]
+        )
+        measures = _learn(stack, steps, choices, ties) if epoch else {}
+        marks = evaluate(stack, scenes, TEST, with_overlap=False)
+        measures |= _means(marks) | _validate(stack, scenes)
         # Each run's state is tens of megabytes, so a large stack saves less often.
         is_due = time.monotonic() - saved_at >= context.checkpoint_seconds * max(1, len(runs) / 8)
         for row, (run, history) in enumerate(zip(runs, histories, strict=True)):
             improved = history.add({name: values[row] for name, values in measures.items()})
             if not history.divergence:
                 context.report_step(run, {"step": epoch, **history.epochs[-1]})
+            history.best_marks |= {score: marks[score][row].numpy() for score in improved}
             if improved and run.wants_weights:
                 history.keep_weights(improved, stack.export(row))
             if is_due and 0 < epoch < last_epoch and not history.divergence:
@@ -94,22 +99,25 @@ def _train_stack(
 
 
 def _learn(
-    stack: Stack, steps: list[torch.Tensor], choices: np.ndarray, scenes: Scenes
+    stack: Stack, steps: list[torch.Tensor], choices: np.ndarray, ties: np.ndarray
 ) -> Measures:
     """One epoch. Its measures cover the selected objects, each as it was just before its update."""
-    per_step = torch.split(
-        torch.from_numpy(choices).to(stack.device), [step.shape[1] for step in steps], dim=1
+    sizes = [step.shape[1] for step in steps]
+    draws = (
+        torch.split(torch.from_numpy(one).to(stack.device), sizes, 1) for one in (choices, ties)
     )
-    totals = torch.zeros(stack.size, 4, dtype=torch.float64, device=stack.device)
-    for objects, random_choices in zip(steps, per_step, strict=True):
-        totals += stack.step(objects, random_choices)[1]
-    names = ("train_loss", "train_comprehension", "train_production", "train_ties")
-    return dict(zip(names, (totals / scenes.count(TRAIN)).T.tolist(), strict=True))
+    totals = torch.zeros(stack.size, len(TRAINING), dtype=torch.float64, device=stack.device)
+    for objects, random_choices, tie_draws in zip(steps, *draws, strict=True):
+        totals += stack.step(objects, random_choices, tie_draws)[1]
+    return dict(zip(TRAINING, (totals.cpu() / sum(sizes)).T.tolist(), strict=True))
 
 
-def _measure(stack: Stack, scenes: Scenes) -> Measures:
-    validation = {
+def _means(marks: dict[str, torch.Tensor]) -> Measures:
+    return {name: values.double().mean(dim=1).tolist() for name, values in marks.items()}
+
+
+def _validate(stack: Stack, scenes: Scenes) -> Measures:
+    return {
         name if name.startswith("overlap") else f"validation_{name}": values
-        for name, values in evaluate(stack, scenes, VALIDATION, with_overlap=True).items()
+        for name, values in _means(evaluate(stack, scenes, VALIDATION, with_overlap=True)).items()
     }
-    return evaluate(stack, scenes, TEST, with_overlap=False) | validation

@@ -37,7 +37,7 @@ class NmfModel(Model[NmfParameters, Corpus]):
     parameters = NmfParameters
     metrics = (
         "accuracy", "accuracy_after_clean", "validation_accuracy", "chance",
-        "wrong_labels", "corrected", "overruled",
+        "wrong_labels", "wrong_share", "corrected", "overruled",
         "n_clean", "n_stimuli", "n_test", "n_keywords",
         "item", "keyword", "answer", "correct", "correct_after_clean",
     )  # fmt: skip
@@ -91,7 +91,7 @@ class NmfModel(Model[NmfParameters, Corpus]):
         ) + (f"; {n_validation} validation items" if n_validation else "")
 
     def caveat(self, parameters: NmfParameters, data: DataInfo) -> str:
-        changed = list_changes(parameters, but=("theta", "lambda_", "gate"))
+        changed = list_changes(parameters, but=("theta", "lambda_", "gate", "noise"))
         return (
             "The effect of θ depends on settings that the paper does not state. The default "
             "(“forgetting”) setting was chosen to resemble the paper"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from trainables.contract import parameter
+from trainables.contract import OwnValues, own_values, parameter
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,12 @@ class NmfParameters:
         "What decides on a label: the paper's rule, or FILE.py:FUNCTION",
         takes_hook=True,
     )
+    noise: Literal["uniform"] = parameter(
+        "uniform",
+        "What makes labels wrong: independent draws, or FILE.py:FUNCTION",
+        takes_hook=True,
+    )
+    own: OwnValues = own_values()
 
     @property
     def lags(self) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.contract import Result, Run, as_columns
+from trainables.contract import Result, Run, as_columns, find_hook
 from trainables.nmf.corpus import Corpus
 from trainables.nmf.parameters import NmfParameters
 from trainables.seeding import stream
@@ -54,13 +54,24 @@ def draw_lesson(parameters: NmfParameters, corpus: Corpus, seed: int) -> Lesson:
     clean = order.permutation(balanced[:n_clean])
     stimuli = order.permutation(balanced[n_clean : n_clean + n_stimuli])
 
+    presented = _draw_labels(parameters, corpus.targets[stimuli], len(corpus.keywords), seed)
+    return Lesson(clean, stimuli, presented, np.concatenate([corpus.test, validation]))
+
+
+def _draw_labels(parameters: NmfParameters, truth: Indices, n_keywords: int, seed: int) -> Indices:
+    rng = stream(seed, NOISE)
+    if corrupt := find_hook(parameters.noise, parameters.own):
+        labels = np.asarray(corrupt(truth.copy(), n_keywords, lambda_=parameters.lambda_, rng=rng))
+        if labels.shape != truth.shape or not np.isin(labels, range(n_keywords)).all():
+            raise ValueError(
+                f"a noise function returns {len(truth)} labels from 0 to {n_keywords - 1}, one for "
+                f"each stimulus; got {labels!r:.80}"
+            )
+        return labels.astype(np.intp)
     # The draws do not depend on lambda, so a label wrong at .2 is wrong in the same way at .4.
-    noise = stream(seed, NOISE)
-    truth = corpus.targets[stimuli]
-    is_wrong = noise.random(n_stimuli) < parameters.lambda_
-    other = (truth + noise.integers(1, len(corpus.keywords), n_stimuli)) % len(corpus.keywords)
-    tested = np.concatenate([corpus.test, validation])
-    return Lesson(clean, stimuli, np.where(is_wrong, other, truth), tested)
+    is_wrong = rng.random(len(truth)) < parameters.lambda_
+    other = (truth + rng.integers(1, n_keywords, len(truth))) % n_keywords
+    return np.where(is_wrong, other, truth)
 
 
 def draw_prior(parameters: NmfParameters, rows: int, seed: int) -> Iterator[NDArray[np.float32]]:
@@ -112,6 +123,11 @@ def score(
             "accuracy_after_clean": scores[0]["accuracy"],
             "chance": 1 / len(corpus.keywords),
             "wrong_labels": int(was_wrong.sum()),
+            **(
+                {}
+                if run.parameters.noise == "uniform"
+                else {"wrong_share": float(was_wrong.mean())}
+            ),
             "corrected": int((was_wrong & (learned == truth)).sum()),
             "overruled": int((~was_wrong & (learned != truth)).sum()),
             "n_clean": len(lesson.clean),

@@ -47,7 +47,7 @@ class _Seed:
         lesson = draw_lesson(run.parameters, self._corpus, run.seed)
         pauses = pauses_for_tests(run, lesson)
         course, n_known = self._longest_common_start(run.parameters, lesson)
-        gate, state = find_hook(run.parameters.gate), dict[str, Any]()
+        gate, state = find_hook(run.parameters.gate, run.parameters.own), dict[str, Any]()
         reached = 0
         for pause in pauses:
             if pause not in course.tests:

@@ -34,7 +34,7 @@ class FunctionModel(Model[Values, Path | None]):
         self._signature, self._entry, self.metrics = signature, entry, signature.metrics
         self._python_names = {public_name(argument): argument for argument in signature.arguments}
         arguments = {public_name(key): item for key, item in signature.arguments.items()}
-        self._listed = {key: _parameter(item) for key, item in arguments.items()}
+        self._listed = {key: as_parameter(item) for key, item in arguments.items()}
         for key in named_by_study:
             head = key.partition(".")[0]  # optim.lr is a key of the argument optim
             if key not in (*arguments, "data") and (signature.takes_any or head in arguments):
@@ -130,7 +130,7 @@ class FunctionModel(Model[Values, Path | None]):
         return arguments
 
 
-def _parameter(argument: Argument) -> Parameter:
+def as_parameter(argument: Argument) -> Parameter:
     kind: Any = list if argument.kind == LIST else KINDS.get(argument.kind or "")
     return Parameter(
         Literal[tuple(argument.choices)] if argument.choices else kind,

@@ -15,6 +15,7 @@ from trainables.errors import InputError
 
 KINDS = {"bool": bool, "int": int, "float": float, "str": str}
 LIST = "list"  # a further kind
+PASSED = ("theta", "state", "lambda_", "rng")  # to hooks by name, after two arguments by position
 BOUNDS = ("gt", "ge", "lt", "le")
 
 
@@ -65,6 +66,16 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
         "none" if data is None else "required" if data.default is data.empty else "optional",
         _literal_metrics(function),
     )
+
+
+def read_own_arguments(hook: Callable[..., Any]) -> dict[str, Argument]:
+    """List what a gate, a selection rule or a noise function takes beyond what its model passes."""
+    scope = getattr(hook, "__globals__", {})
+    return {
+        key: _argument(item, scope)
+        for key, item in list(inspect.signature(hook).parameters.items())[2:]
+        if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY) and key not in PASSED
+    }
 
 
 def _argument(parameter: inspect.Parameter, scope: dict[str, Any]) -> Argument:

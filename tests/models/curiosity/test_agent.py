@@ -17,9 +17,9 @@ from trainables.contract import Context, Run
 from trainables.curiosity import agent
 from trainables.curiosity.core_layers import CoreLayers
 from trainables.curiosity.data.generated import generate_scenes
-from trainables.curiosity.history import SCORES
+from trainables.curiosity.history import SCORES, TRAINING
 from trainables.curiosity.parameters import SELECTIONS, CuriosityParameters
-from trainables.curiosity.protocol import draw_batches, draw_choices, draw_weights
+from trainables.curiosity.protocol import draw_batches, draw_choices, draw_ties, draw_weights
 from trainables.curiosity.scenes import TEST, TRAIN, VALIDATION
 from trainables.curiosity.stack import Stack
 from trainables.curiosity.training import train
@@ -91,9 +91,11 @@ def test_choices_loss_and_gradients_are_the_oracles(
             np.testing.assert_allclose(gradient, expected, rtol=1e-3, atol=2e-7, err_msg=name)
 
 
-@pytest.mark.parametrize("selection", SELECTIONS)
-def test_a_whole_run_has_the_oracles_curve(selection):
-    run = small_run(selection=selection)
+@pytest.mark.parametrize(
+    ("selection", "ties"), [*((name, "first") for name in SELECTIONS), ("plasticity", "random")]
+)
+def test_a_whole_run_has_the_oracles_curve(selection, ties):
+    run = small_run(selection=selection, ties=ties)
     plain = oracle.PlainAgent(Stack([run], SCENES, "cpu").export(0))
     optimiser = torch.optim.Adam(plain.parameters(), lr=run.parameters.lr)
     batches = draw_batches(run.parameters, SCENES, run.seed)
@@ -104,14 +106,14 @@ def test_a_whole_run_has_the_oracles_curve(selection):
             drawn = torch.tensor(draw_choices(batches, run.seed, epoch)).split(
                 list(map(len, batches))
             )
-            totals = np.zeros(4)
-            for objects, random_choices in zip(batches, drawn, strict=True):
+            draws = torch.tensor(draw_ties(run.parameters, SCENES.count(TRAIN), run.seed, epoch))
+            draws, totals = draws.split(list(map(len, batches))), np.zeros(5)
+            for objects, random_choices, tie_draws in zip(batches, drawn, draws, strict=True):
                 features, words = tensors_of(SCENES, objects)
-                chosen = plain.choose(features, selection, random_choices)
+                chosen, tied = plain.choose(features, selection, random_choices, tie_draws)
                 loss, *right = oracle.train_step(plain, optimiser, features, words, chosen)
-                totals += [loss * len(objects), *right]
-            names = ("train_loss", "train_comprehension", "train_production", "train_ties")
-            row |= dict(zip(names, totals / SCENES.count(TRAIN), strict=True))
+                totals += [loss * len(objects), *right, tied]
+            row |= dict(zip(TRAINING, totals / SCENES.count(TRAIN), strict=True))
         row |= oracle.evaluate(plain, SCENES, TEST)
         for name, value in oracle.evaluate(plain, SCENES, VALIDATION).items():
             row[name if name.startswith("overlap") else f"validation_{name}"] = value
@@ -195,7 +197,7 @@ def test_scores_and_weights_are_those_of_each_modules_best_validation_epoch():
 @pytest.mark.parametrize("device", DEVICES)
 def test_stacked_runs_equal_the_runs_alone_beside_one_that_diverges(device):
     runs = [
-        small_run(seed, selection=selection, lr=lr)
+        small_run(seed, selection=selection, lr=lr, ties="random" if seed % 2 else "first")
         for seed, (selection, lr) in enumerate(zip(SELECTIONS, (0.01, 0.003) * 2, strict=True))
     ]
     first, diverged, *others = train(
@@ -207,8 +209,31 @@ def test_stacked_runs_equal_the_runs_alone_beside_one_that_diverges(device):
     assert diverged.error.endswith("at epoch 1")
     assert diverged.curve["step"] == [0]
     for stacked, alone in zip([first, *others], train(runs, SCENES, Context()), strict=True):
-        assert stacked.metrics == alone.metrics
+        assert stacked.metrics == pytest.approx(alone.metrics)
+        assert stacked.items == alone.items
         assert_same_curve(stacked.curve, alone.curve)
+
+
+def test_random_ties_are_even():
+    is_best = torch.tensor([False, True, False, True, True]).expand(3000, -1)
+    chosen = agent.break_ties(is_best, torch.arange(3000) / 3000)
+    assert np.bincount(chosen) == pytest.approx([0, 1000, 0, 1000, 1000], abs=1)
+
+
+def test_items_are_the_plain_agents_answers_at_each_scores_best_epoch():
+    (result,) = train([small_run(wants_weights=True)], SCENES, Context())
+    items, layers = result.items, result.weights.items()
+    plain = oracle.PlainAgent(
+        {key[14:]: one for key, one in layers if key[:14] == "comprehension/"}
+    )
+    for position, (item, scene) in enumerate(zip(items["item"], items["scene"], strict=True)):
+        start, word = SCENES.starts[scene], SCENES.words[item]
+        features, _ = tensors_of(SCENES, np.arange(start, SCENES.starts[scene + 1]))
+        answer = plain.comprehend(torch.tensor([word]), features[None]).argmax()
+        assert items["comprehension"][position] == (start + answer == item)
+        assert items["word"][position] == SCENES.vocabulary[word]
+        assert items["word_frequency"][position] == (SCENES.words_in(TRAIN) == word).sum()
+    assert [np.mean(items[score]) for score in SCORES] == [result.metrics[one] for one in SCORES]
 
 
 class Checkpointing(Context):
