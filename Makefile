@@ -1,17 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SLOW_TESTS := tests/clusters tests/verdicts/test_error_rates.py
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run test test-clusters test-gpu lint benchmark install .venv-pictures
+.PHONY: run test test-slow test-gpu lint benchmark install .venv-pictures
 
 run: .venv/installed-speech
 	$(BIN)/python -m replicate.grid theta_lambda $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(addprefix --ignore ,$(SLOW_TESTS)) $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-test-clusters: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(SLOW_TESTS) $(ARGS)
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 test-gpu: .venv/installed-dev
 	@$(BIN)/python -m tests.find_gpu

@@ -1,7 +1,11 @@
 """Table 1, Figures 2 to 4 and the learning rates of Gelderloos et al. (2020)."""
 
+import math
+from collections.abc import Iterator, Sequence
+
 from analysis.gelderloos import authors, figures, published, rates, table1
 from replicate.cli.paper_script import run_script
+from replicate.planning.study import Study
 from replicate.reporting import plotting
 from replicate.reporting.intervals import describe_seeds, mean_over_seeds
 from replicate.reporting.outputs import Outputs
@@ -19,6 +23,24 @@ def analyse(results: Results, outputs: Outputs) -> None:
     for_each_setting(results, ["selection", "lr"], outputs, _analyse_setting)
 
 
+def advise(study: Study, others: Sequence[Results]) -> Iterator[str]:
+    """Name the stored grids of rates, on the same data, that chose another than this study's."""
+    rate = study.fixed.get("lr")
+    for other in others if rate else ():
+        if (
+            "lr" in other.varying
+            and {*other.varying} <= {"lr", "selection"}
+            and len(other.finished)
+        ):
+            ranking = rates.rank_rates(rates.comparable_runs(other.runs, len(other.planned["lr"])))
+            if len(ranking) and (best := ranking["lr"].iloc[0]) != rate:
+                whose = ", the paper's rate" if rate == published.LEARNING_RATE else ""
+                yield (
+                    f"this study trains at {rate:g}{whose}, but {other.header.name} chose {best:g} "
+                    f"on the same data. Use --set lr={best:g}, or run curiosity_paper."
+                )
+
+
 def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> None:
     if "lr" in results.varying:
         best = _rank_rates(results, outputs, prefix)
@@ -30,6 +52,8 @@ def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> 
     rate = ", ".join(f"{value} ({name})" for name, value in used.items())
     if used.nunique() == 1:
         rate = used.iloc[0]
+    if results.header.study.fixed.get("lr") == published.LEARNING_RATE:
+        rate += " (the paper's, and not searched here)"
     notes = [f"Learning rate {rate}, {results.runs['epochs'].iloc[0]} epochs.", *results.notes()]
     rows, caption = table1.build_rows(results.runs), " ".join([table1.CAPTION, *notes])
     outputs.table("Table 1", rows, caption, "table1")
@@ -76,12 +100,18 @@ def _draw_curves(results: Results, outputs: Outputs, prefix: str, notes: list[st
     if passive.empty:
         outputs.lines.append(f"No {OVERLAP}: it needs the random condition.")
         return
-    theirs = authors.read_overlap(results.folder)
+    is_alike = first["n_train"] >= published.FEWEST_TRAINING_SCENES and first["batch_size"] == 40
+    theirs = authors.read_overlap(results.folder) if is_alike else None
     figure = figures.draw_overlap(
-        passive, theirs, f"Mechanisms that pick the same object ({first['data_kind']})"
+        passive,
+        theirs,
+        f"Mechanisms that pick the same object ({first['data_kind']})",
+        math.inf if is_alike else 0,
     )
     seeds = describe_seeds(mean_over_seeds(passive, ["step"], "overlap_all"))
     notes = ["Agents trained with random selection.", seeds, *notes]
+    if not is_alike:
+        notes.insert(1, "The paper's epochs have another length, so only its start is marked.")
     if theirs is not None:
         notes.insert(1, "Dashed lines are the means of the authors' own runs, on their data.")
     plotting.save(figure, outputs, prefix + OVERLAP, notes)

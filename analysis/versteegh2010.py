@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from replicate.cli.paper_script import run_script
+from replicate.planning.sampling import AXIS, SEEDS_PER_SETTING
 from replicate.reporting import plotting
 from replicate.reporting.intervals import describe_seeds, format_mean, mean_over_seeds
 from replicate.reporting.outputs import Outputs
@@ -21,18 +23,79 @@ BASELINE, LEARNING_CURVES, FINAL_ACCURACY = FIGURES = (
 # The values in the paper's text, from one run each. Final accuracy is keyed by (lambda, theta).
 PUBLISHED_AFTER_CLEAN = 0.41
 PUBLISHED_FINAL = {(0.0, 0.0): 0.94, (0.4, 0.0): 0.74, (0.4, 0.5): 0.82, (0.4, 0.9): 0.90}
+PUBLISHED_TEST_ITEMS = 100
 FIGURE_2_LAMBDA = 0.4
 FIGURE_2_THETAS = (0.0, 0.5, 0.9)
 
 
 def analyse(results: Results, outputs: Outputs) -> None:
-    for_each_setting(results, ["theta", "lambda"], outputs, _analyse_setting)
+    if results.header.study.sample:
+        _add_values_across_settings(results, outputs)
+    else:
+        for_each_setting(results, ["theta", "lambda"], outputs, _analyse_setting)
+
+
+def _add_values_across_settings(results: Results, outputs: Outputs) -> None:
+    """Look for settings with all five of the paper's values, and confirm them on other seeds."""
+    runs, half = results.finished, results.header.study.seeds // 2
+    if (
+        results.missing
+        or not half
+        or not set(PUBLISHED_FINAL) <= {*zip(runs["lambda"], runs["theta"], strict=True)}
+    ):
+        return
+    runs = runs.assign(is_fresh=runs["seed"] % SEEDS_PER_SETTING >= half)
+    values = runs.pivot_table("accuracy", ["is_fresh", AXIS], ["lambda", "theta"])[
+        list(PUBLISHED_FINAL)
+    ]
+    values.columns = pd.Index(
+        [f"Final, λ = {level:g}, θ = {theta:g}" for level, theta in PUBLISHED_FINAL]
+    )
+    values.insert(
+        0, "After the clean phase", runs.groupby(["is_fresh", AXIS])["accuracy_after_clean"].mean()
+    )
+    paper = np.array([PUBLISHED_AFTER_CLEAN, *PUBLISHED_FINAL.values()])
+    margins = 2 * np.sqrt(2 * paper * (1 - paper) / PUBLISHED_TEST_ITEMS)
+    is_near = (values - paper).abs() <= margins
+    first, fresh = (is_near.xs(is_fresh).all(axis=1) for is_fresh in (False, True))
+    means = values.groupby(AXIS).mean()
+    rows = [["Accuracy", "Paper", "Median", "Range", "Settings near"]]
+    for name, value, margin in zip(means, paper, margins, strict=True):
+        own = means[name]
+        near = ((own - value).abs() <= margin).sum()
+        rows.append(
+            [
+                str(name),
+                f"{value:.2f} ±{margin:.2f}",
+                f"{own.median():.2f}",
+                f"{own.min():.2f} to {own.max():.2f}",
+                str(near),
+            ]
+        )
+    confirmed = first.index[first & fresh]
+    caption = (
+        f"Over {len(means)} kept settings. Near all five values on their first {half} seeds: "
+        f"{first.sum()}. Of those, confirmed on their other seeds: {len(confirmed)}"
+        + (f" (sample {', '.join(map(str, confirmed[:10]))})." if len(confirmed) else ".")
+    )
+    outputs.table("The paper's five values", rows, caption, "published_values")
 
 
 def _analyse_setting(results: Results, outputs: Outputs, prefix: str | None) -> None:
     summary = mean_over_seeds(results.finished, ["lambda", "theta"], "accuracy")
     caption = " ".join([describe_seeds(summary), *results.notes()])
     outputs.table("Final accuracy", _rows(summary, results), caption)
+    if "wrong_share" in results.metrics:
+        shares = mean_over_seeds(
+            results.finished.drop_duplicates(["lambda", "seed"]), ["lambda"], "wrong_share"
+        )
+        rows = [
+            [f"{level:g}", cell]
+            for level, cell in zip(shares["lambda"], format_mean(shares, ".3f"), strict=True)
+        ]
+        outputs.table(
+            "Labels that were really wrong", [["λ", "Share"], *rows], describe_seeds(shares)
+        )
     if prefix is not None:
         _draw_all(results, summary, outputs, prefix)
 
@@ -50,8 +113,9 @@ def _rows(summary: pd.DataFrame, results: Results) -> list[list[str]]:
 def _draw_all(results: Results, final: pd.DataFrame, outputs: Outputs, prefix: str) -> None:
     first = results.finished.iloc[0]
     curves = results.finished_curves
-    # The paper's values mean nothing beside another number of keywords, or at other steps.
-    has_papers_task = first["n_keywords"] == 10
+    # The paper's values mean nothing beside other keywords, noise or gates, or at other steps.
+    has_papers_rules = not any(":" in str(first.get(name)) for name in ("noise", "gate"))
+    has_papers_task = first["n_keywords"] == 10 and has_papers_rules
     has_papers_sizes = (
         has_papers_task and first["n_clean"] == 40 and first["n_stimuli"] in (410, 450)
     )

@@ -1,4 +1,4 @@
-"""Plans the runs that follow from stored ones: a search's next batch, or more seeds."""
+"""Plans the runs that follow from stored ones: a search's batch, a sample's, or more seeds."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,6 +29,10 @@ def replay(ledger: StudyLedger) -> None:
         search.replay()
         if search.is_over and search.settings.replicate:
             ledger.follow(replace(ledger.plan, conditions=search.winning_conditions()))
+    if (screening := ledger.screening) and not ledger.plan.conditions:
+        screening.replay()
+        if screening.is_over:
+            ledger.follow(replace(ledger.plan, conditions=screening.kept_conditions()))
     while (plan := ledger.plan).study.looks[1:] and plan.conditions and not ledger.to_do():
         more_seeds = dict(plan.more_seeds)
         for position, seeds in _seeds_wanted(ledger):

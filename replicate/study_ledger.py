@@ -14,6 +14,7 @@ from replicate.reuse.ledger import Ledger
 from replicate.search.candidate import Contest
 from replicate.search.proposals import with_stored_defaults
 from replicate.search.replay import SearchReplay
+from replicate.search.screening import Screening
 from replicate.storage.record import Record, condition_of
 from replicate.storage.store import Store
 from trainables.contract import Run
@@ -32,8 +33,9 @@ class StudyLedger(Ledger):
         self.replacing: dict[str, Generation] = {}  # what the study counted before this command
         self.earlier: Ledger | None = None  # the same runs, if they had other ids then
         self.search = SearchReplay(plan, plan.study.search, self) if plan.study.search else None
-        # A search has nothing to replicate until it has a winner.
-        self.follow(replace(plan, conditions=[]) if self.search else plan)
+        self.screening = Screening(plan, plan.study.sample, self) if plan.study.sample else None
+        # There is nothing to replicate until a search has a winner, or a sample is screened.
+        self.follow(replace(plan, conditions=[]) if self.search or self.screening else plan)
 
     def follow(self, plan: Plan) -> None:
         self.plan = plan
@@ -72,7 +74,7 @@ class StudyLedger(Ledger):
 
     def is_complete(self) -> bool:
         is_open = self.to_do() or self.is_searching() or self.contests_without_winner()
-        return not (is_open or self.unread())
+        return not (is_open or self.unread() or (self.screening and self.screening.has_too_few))
 
     def unread(self) -> list[tuple[Run[Any], Record]]:
         """List a command's runs that ended well, and whose metrics could not be read."""

@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from replicate.planning.plan import Condition, Plan
+from replicate.planning.sampling import AXIS
 from replicate.planning.search_space import CANDIDATE_COLUMNS
 from replicate.reuse.ledger import Ledger
 from replicate.search.replay import SearchReplay
+from replicate.search.screening import Screening
 from replicate.storage.record import SCHEMA
 from trainables.contract import Run
 from trainables.values import as_cell
@@ -23,12 +25,17 @@ PROVENANCE = (
 )  # fmt: skip
 
 
-def build_tables(ledger: Ledger, plan: Plan, search: SearchReplay | None) -> dict[str, pa.Table]:
+def build_tables(
+    ledger: Ledger, plan: Plan, search: SearchReplay | None, screening: Screening | None = None
+) -> dict[str, pa.Table]:
     tables = _run_tables(ledger, plan, plan.entries)
     if search:
         of_search = _run_tables(ledger, plan, search.runs.values())
         tables |= {"search_runs": of_search["runs"], "search_curves": of_search["curves"]}
         tables["candidates"] = _candidates(search, list(plan.study.grid))
+    if screening:
+        tables["fit_runs"] = _run_tables(ledger, plan, screening.runs.values())["runs"]
+        tables["settings"] = _settings(screening)
     pa.default_memory_pool().release_unused()
     return tables
 
@@ -116,6 +123,16 @@ def _candidates(search: SearchReplay, axes: Sequence[str]) -> pa.Table:
     kinds = (pa.int64(), pa.string(), pa.float64(), pa.float64(), pa.float64(), pa.bool_())
     columns = zip(CANDIDATE_COLUMNS, kinds, zip(*outcomes, strict=True), strict=True)
     return pa.table(_columns(rows) | {name: pa.array(cells, kind) for name, kind, cells in columns})
+
+
+def _settings(screening: Screening) -> pa.Table:
+    settings = screening.settings
+    columns = _columns([{AXIS: one.number, **one.values} for one in settings])
+    for fit in range(len(screening.sampling.fit)):
+        found = [one.found[fit] if fit < len(one.found) else None for one in settings]
+        columns[f"fit_{fit + 1}"] = pa.array(found, pa.float64())
+    is_kept = [one.fits if screening.is_over or not one.fits else None for one in settings]
+    return pa.table(columns | {"is_kept": pa.array(is_kept, pa.bool_())})
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:

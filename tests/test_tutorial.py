@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TUTORIAL = (Path(__file__).parents[1] / "docs/tutorial.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_print_what_it_shows(replicate):
     for name, content in re.findall(r"Save this as `(.*?)`:\n\n```\w+\n(.*?)```", TUTORIAL, re.S):
         Path(name).write_text(content)

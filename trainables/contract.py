@@ -33,6 +33,8 @@ RESERVED = frozenset({
     "finished_at", "run_folder", "search_repeat", "resumes", "metrics_from", "accepted_changes",
 })  # fmt: skip
 
+NO_DATA, BUILT_IN = "the model's own data", "built-in"  # a data set's kind and name in the tables
+
 P = TypeVar("P")  # a model's parameters
 D = TypeVar("D")  # a model's data
 V = TypeVar("V")
@@ -111,6 +113,16 @@ def names_test_data(metric: str) -> bool:
     return bool(re.search(r"(?<![A-Za-z])(test|TEST)(?![a-z])|Test(?![a-z])", metric))
 
 
+def describe_data(kind: str, names: Iterable[str] = ()) -> str:
+    """Name a data set for a reader, and say nothing where the study names none."""
+    files = ", ".join(name for name in names if name != BUILT_IN)
+    return "" if kind == NO_DATA else f"{kind} ({files})" if files else kind
+
+
+def on_data(kind: str, *names: str) -> str:
+    return f" on {words}" if (words := describe_data(kind, names)) else ""
+
+
 def list_changes(parameters: Any, but: Sequence[str]) -> str:
     """The parameters that are not at their default, as "rank 40, gamma 1.0"."""
     values = {name: value for name, value in vars(parameters).items() if name not in (*but, "own")}
@@ -144,7 +156,7 @@ class DataInfo:
 
     @property
     def name(self) -> str:
-        return Path(self.path).name if self.path else "built-in"
+        return Path(self.path).name if self.path else BUILT_IN
 
 
 @dataclass(frozen=True, slots=True)

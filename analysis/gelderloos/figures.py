@@ -54,7 +54,10 @@ def draw_learning(curves: pd.DataFrame, score: str, baseline: float, title: str)
     return figure
 
 
-def draw_overlap(curves: pd.DataFrame, authors: pd.DataFrame | None, title: str) -> Figure:
+def draw_overlap(
+    curves: pd.DataFrame, authors: pd.DataFrame | None, title: str, last_comparable: float
+) -> Figure:
+    """The paper's values are drawn up to the epoch `last_comparable`."""
     figure = Figure(figsize=(6.6, 3.3), layout="constrained")
     axes = figure.subplots()
     for (column, label), colour, marker in zip(
@@ -66,7 +69,7 @@ def draw_overlap(curves: pd.DataFrame, authors: pd.DataFrame | None, title: str)
             axes.plot(authors[column], color=colour, ls="--", lw=1)
             continue
         for epoch, share in published.OVERLAPS.get(column, {}).items():
-            if epoch <= curves["step"].max():
+            if epoch <= min(curves["step"].max(), last_comparable):
                 plotting.mark_published(axes, epoch, share, colour)
     if authors is None:
         plotting.explain_published(axes, "paper")

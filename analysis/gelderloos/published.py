@@ -3,6 +3,7 @@
 CONDITIONS = ("random", "plasticity", "novelty", "curiosity")
 SEEDS = {1, 12, 23, 34, 45, 56, 67, 78, 89, 90, 100, 123, 234, 345, 456, 567, 678, 789, 890, 901}
 VALIDATION_SCENES = 1000
+FEWEST_TRAINING_SCENES = 22_000  # for an epoch about as long as the paper's, which has 22,670
 LEARNING_RATE = 0.001
 
 # Table 1: mean and standard deviation.

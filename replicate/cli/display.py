@@ -24,9 +24,10 @@ from replicate.listener import Listener
 from replicate.opening import recall_ledger
 from replicate.options import RunOptions
 from replicate.planning.plan import count_runs
+from replicate.planning.registry import MODELS, analysis_of, import_analysis
 from replicate.planning.search_space import Search
 from replicate.progress import RunProgress
-from replicate.reporting.folder import StudyFolder
+from replicate.reporting.folder import StudyFolder, list_folders
 from replicate.storage.record import condition_of
 from replicate.study_ledger import StudyLedger
 from trainables.errors import InputError, plural
@@ -76,6 +77,9 @@ class Terminal(Listener):
             if (wanted := plan.study.wanted_repeats) > plan.study.repeats:
                 out.print(f"  Not {wanted} repeats, as each needs one of the study's seeds")
             self._show_spaces(search)
+        if sample := plan.study.sample:
+            out.print(f"Sample: {plural(sample.settings, 'setting')} of {', '.join(sample.space)}")
+        self._show_advice()
         if options.recompute:
             out.print("Every run is computed again. The old records stay in the store.")
         else:
@@ -94,6 +98,26 @@ class Terminal(Listener):
         self.recounted()
         with suppress(InputError):  # the earlier study's parameters are no longer the model's
             self._announce_replacement()
+
+    def _show_advice(self) -> None:
+        """Let a paper's script speak of the store's other studies on the same model and data."""
+        plan, others = self._ledger.whole_plan, []
+        if (
+            not (script := analysis_of(plan.study.only_model))
+            or not MODELS[plan.study.model].advises
+        ):
+            return
+        with suppress(InputError, OSError):
+            for folder in list_folders(self._ledger.store):
+                header = folder.header() if folder.name != self._folder.name else None
+                if (
+                    header
+                    and header.is_whole | header.is_complete
+                    and header.data.hash == plan.data.hash
+                ):
+                    others.append(folder.read())
+        for line in import_analysis(script).advise(plan.study, others) if others else ():
+            log.warning(line)
 
     def _show_rereading(self) -> None:
         rereaders = [check.rereader for check in self._ledger.checks if check.rereader]
@@ -122,7 +146,12 @@ class Terminal(Listener):
     def recounted(self) -> None:
         planned, stored = len(self._ledger.runs), self._ledger.count_stored()
         to_do = len(self._ledger.to_do())
-        so_far = " so far" if self._ledger.is_searching() else ""
+        screening = self._ledger.screening
+        so_far = (
+            " so far"
+            if self._ledger.is_searching() or (screening and not screening.is_over)
+            else ""
+        )
         out.print(f"Runs: {planned} planned{so_far}, {stored} stored, {to_do} to do")
 
     def scheduled(self, choice: ExecutorChoice) -> None:
@@ -140,6 +169,11 @@ class Terminal(Listener):
             )
             ending = "; now the replication" if search.is_over else ""
             out.print(f"Search: {judged} of {total} candidates judged{ending}")
+        if (screening := self._ledger.screening) and screening.sampling.fit:
+            ending = "fit; now the claims' runs" if screening.is_over else "are left to try"
+            out.print(
+                f"Sample: {len(screening.kept)} of {len(screening.settings)} settings {ending}"
+            )
         if (more := self._ledger.plan.more_seeds) and self._computed:
             conditions = plural(len(set(map(condition_of, self._ledger.to_do()))), "condition")
             where = "" if search else f" in {conditions}"

@@ -9,6 +9,7 @@ from replicate.cli.studies import RunId, StoreOption
 from replicate.options import DEFAULT_STORE
 from replicate.storage.record import Record
 from replicate.storage.store import Store
+from trainables.contract import on_data
 
 
 def command(
@@ -34,7 +35,7 @@ def command(
     rerun = Rerun(Store(store), run_id, data, current)
     stored, model, info = rerun.stored, rerun.source.model, rerun.source.data
     out.print(
-        f"Run {stored.run_id}: {model.name}, seed {stored.seed}, on {info.kind} ({info.name})"
+        f"Run {stored.run_id}: {model.name}, seed {stored.seed}{on_data(info.kind, info.name)}"
     )
     out.print(" ".join(f"{name}={value}" for name, value in rerun.values.items()))
     changes = rerun.changes()

@@ -18,7 +18,7 @@ from replicate.reporting.folder import StudyFolder, find_folders
 from replicate.storage.store import Store
 from replicate.storage.writer import find_unsent
 from replicate.study_ledger import StudyLedger
-from trainables.contract import Run
+from trainables.contract import Run, on_data
 from trainables.errors import InputError, last_line, plural
 
 RUNS_LISTED = 10
@@ -106,8 +106,14 @@ def show_status(folder: StudyFolder, ledger: StudyLedger) -> None:
         state += f", {len(failed)} failed, {len(left) - len(failed)} not run yet"
     if ledger.is_searching():
         state += ", and the search will plan more"
-    out.print(f"{folder.name}: {state}; {plan.model_names} on {plan.data.kind} ({plan.data.name})")
+    if ledger.screening and not ledger.screening.is_over:
+        state += ", and the settings that fit will get more"
+    out.print(
+        f"{folder.name}: {state}; {plan.model_names}{on_data(plan.data.kind, plan.data.name)}"
+    )
 
+    if ledger.screening and ledger.screening.has_too_few:
+        out.print(f"  Too few of the sample's settings fit: {len(ledger.screening.kept)}.")
     if (header := folder.header()) and header.keeps_last_tables:
         out.print(f"  {folder} keeps its last whole tables until all runs are computed again.")
     for run, record in unread[:1]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from replicate.planning import claims
 from replicate.planning.plan import Plan
+from replicate.planning.sampling import AXIS
 from replicate.planning.search_space import CANDIDATE_COLUMNS, Dimension, Search
 from replicate.planning.study import Study, names_function
 from replicate.planning.values import ParameterRules
@@ -22,12 +23,18 @@ def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
             raise unknown_name(f"{rules.name} metric", metric, known)
     for name in study.named_parameters():
         values = [variant[name] for variant in study.variants.values() if name in variant]
-        for searched, dimension in study.search.dimensions if study.search else ():
+        for searched, dimension in (
+            study.search.dimensions if study.search else study.sampled.items()
+        ):
             values += dimension.extremes if searched == name else []
         if values[1:]:
             rules.distinct(name, values)  # as one column must hold them all
     if study.search:
         _check_space(study.search, study, rules)
+    for name, dimension in study.sampled.items():
+        _check_dimension(name, dimension, rules)
+    for fit in study.sample.fit if study.sample else ():
+        rules.all_canonical({name: one for name, one in fit.where.items() if name != "variant"})
     checked = []
     for claim in study.claims:
         try:
@@ -39,9 +46,13 @@ def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
 
 
 def unknown_metrics(study: Study, known: Collection[str]) -> list[str]:
+    correlated = {name for claim in study.claims for name in claim.correlated}
+    correlated &= set(study.named_parameters())
     # The value of a known name may be a dict, whose keys only a run can tell.
     roots = {metric: {metric, metric.partition(".")[0]} for metric in study.watched or ()}
-    return [metric for metric, names in roots.items() if not names & {*known, "seconds"}]
+    return [
+        metric for metric, names in roots.items() if not names & {*known, "seconds", *correlated}
+    ]
 
 
 def check_columns(study: Study, model: Model[Any, Any], defaults: Collection[str]) -> None:
@@ -98,7 +109,7 @@ def _check_search_metric(metric: str, model: Model[Any, Any], parameters: Any) -
 def _check_dimension(name: str, dimension: Dimension, rules: ParameterRules) -> None:
     rules.distinct(name, dimension.extremes)
     if rules.listed[name].takes_hook and any(map(names_function, dimension.extremes)):
-        raise InputError(f"a search cannot choose among functions. Put {name} in [grid].")
+        raise InputError(f"a space cannot choose among functions. Put {name} in [grid].")
     if rules.listed[name].kind is int and (dimension.uniform or dimension.log_uniform):
         raise InputError(f"{name} is a whole number: search it with integer or log_integer.")
 
@@ -110,7 +121,9 @@ def _check_space(search: Search, study: Study, rules: ParameterRules) -> None:
     cheaper = rules.all_canonical(search.early_stopping.fixed if search.early_stopping else {})
     if shared := cheaper.keys() & {*study.searched, *study.grid}:
         raise InputError(
-            f"[search.early_stopping] cannot fix {min(shared)}, which the study varies."
+            f"[search.early_stopping] fixes {min(shared)} for a candidate's first look, so it "
+            "cannot be searched, an axis, or given with --set. Change it in [fixed] and there; "
+            "`replicate init` copies a shipped study."
         )
 
 
@@ -131,6 +144,10 @@ def _canonical_claim(claim: claims.Claim, study: Study, rules: ParameterRules) -
     for name in [*claim.pooled, *filter(None, [claim.over])]:
         if name not in (*rules.listed, "variant", "step", "model", "data"):
             raise unknown_name("parameter", name, rules.listed)
+    if claim.across and claim.across not in (
+        axes := [*study.grid, *["variant"] * bool(study.variants), *[AXIS] * bool(study.sample)]
+    ):
+        raise unknown_name("axis for across", claim.across, axes)
     return claim.model_copy(update=changes)
 
 

@@ -23,9 +23,11 @@ KEYS = {
     "gains_more": ({"a", "b", "here", "there"}, set()),
     "peaks": ({"over", "at"}, {"window"}),
     "mcnemar": ({"a", "b"}, set()),
+    "correlates": ({"a", "b"}, {"margin"}),
 }
+OF_MEANS = ("beats", "no_worse", "about", "gains_more", "peaks")  # which take across and average
 COMMON = {"claim", "kind", "metric", "published", "where", "mean_over", "diverged_as", "better"}
-COMMON |= {"paired", "over_items", "at_least", "best_over", "chosen_by"}
+COMMON |= {"paired", "over_items", "at_least", "best_over", "chosen_by", "across", "average"}
 
 
 class ChosenBy(BaseModel):
@@ -54,6 +56,8 @@ class Claim(BaseModel):
     where: Selector = {}
     mean_over: list[str] = []
     best_over: list[str] = []  # each side takes its best value on these axes
+    across: str | None = None  # an axis whose values are a sample, and the unit of the claim
+    average: Literal["iqm"] | None = None  # over `mean_over` and the seeds, in place of the mean
     chosen_by: ChosenBy | None = None
     diverged_as: FiniteFloat | None = None
     paired: bool | None = None  # None pairs the runs that share a seed
@@ -69,6 +73,17 @@ class Claim(BaseModel):
     over: str | None = None
     at: FiniteFloat | None = None
     window: list[FiniteFloat] | None = Field(default=None, min_length=2, max_length=2)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_names_to_correlate(cls, given: Any) -> Any:
+        """`a = "alpha"` is short for `a = { metric = "alpha" }`, which may name a parameter."""
+        if not (isinstance(given, dict) and given.get("kind") == "correlates"):
+            return given
+        sides = {key: {"metric": given[key]} for key in "ab" if isinstance(given.get(key), str)}
+        second = (given | sides).get("b")
+        named = second.get("metric") if isinstance(second, dict) else None
+        return {"metric": named if isinstance(named, str) else ""} | given | sides
 
     @field_validator("where", "a", "b", "here", "there")
     @classmethod
@@ -105,6 +120,18 @@ class Claim(BaseModel):
         return [*self.mean_over, *self.best_over]
 
     @property
+    def axis(self) -> str | None:
+        """The axis of data sets or settings, if the claim speaks of them in general."""
+        return self.across or (
+            self.mean_over[0] if self.average and not self.mean_over[1:] else None
+        )
+
+    @property
+    def correlated(self) -> list[str]:
+        sides = [self.a or {}, self.b or {}] if self.kind == "correlates" else []
+        return [side.get("metric", self.metric) for side in sides]
+
+    @property
     def steps(self) -> list[Any]:
         return [step for one in self.selectors.values() for step in listed(one.get("step", []))]
 
@@ -118,7 +145,7 @@ class Claim(BaseModel):
     def named(self) -> set[str]:
         """The parameters that the claim speaks of. It is judged for each value of any other."""
         in_selectors = {name for selector in self.selectors.values() for name in selector}
-        return in_selectors | set(self.pooled) | {self.over or ""}
+        return in_selectors | {*self.pooled, *self.correlated, self.over or "", self.across or ""}
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -142,11 +169,42 @@ class Claim(BaseModel):
             )
         if self.over_items and self.kind == "varies_less":
             raise ValueError("a claim of kind varies_less takes no over_items.")
+        self._check_axes()
         self._check_selectors()
         if self.over_items and set(self.steps) - {"last"}:
             raise ValueError("over_items takes no step, as a run has its items from its end alone.")
         self._check_choices()
         return self
+
+    def _check_axes(self) -> None:
+        if (self.across or self.average) and self.kind not in OF_MEANS:
+            raise ValueError(f"across and average are for the kinds {', '.join(OF_MEANS)}.")
+        if self.average and (self.across or not self.mean_over):
+            raise ValueError("average needs the axis of tasks in mean_over, and takes no across.")
+        if (self.across or self.average) and self.over_items:
+            raise ValueError("across and average take no over_items.")
+        selected = {name for selector in self.selectors.values() for name in selector}
+        if self.across in {*selected, *self.pooled, *NOT_PARAMETERS, "seed", self.over or ""}:
+            raise ValueError(
+                f"across takes a whole axis that the claim names nowhere else, not {self.across}."
+            )
+        if self.kind != "correlates":
+            return
+        sides = [self.a or {}, self.b or {}]
+        if not all(isinstance(name, str) and name for name in self.correlated) or any(
+            side.keys() - {*NOT_PARAMETERS} for side in sides
+        ):
+            raise ValueError('a and b each name one metric or parameter, as a = "true_alpha".')
+        if (
+            (self.margin or 0) >= 1
+            or self.pooled
+            or self.diverged_as is not None
+            or self.better == "lower"
+        ):
+            raise ValueError(
+                "correlates takes a margin below 1, and no mean_over, best_over, diverged_as "
+                "or better."
+            )
 
     def _check_choices(self) -> None:
         if both := set(self.best_over) & {*self.mean_over, *self.where, self.over}:

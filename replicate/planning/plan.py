@@ -1,12 +1,14 @@
 """From a study to the runs that it names."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, product
+from itertools import product
 from typing import Any
 
+from replicate.planning.sampling import claim_seeds
 from replicate.planning.source import Source
 from replicate.planning.study import SOURCE_KEYS, Study
 from replicate.planning.values import ParameterRules
@@ -25,8 +27,9 @@ class Condition:
     variant: str = ""
     wants_curve: bool = False
     source: int = 0  # its position in the plan
-    labels: Mapping[str, str] = field(default_factory=dict)  # its model and data, where they vary
+    labels: Mapping[str, Any] = field(default_factory=dict)  # its model and data, where they vary
     repeat: int | None = None  # which of a study's independent searches it belongs to
+    setting: int | None = None  # its number in a study's [sample]
 
     @cached_property
     def values(self) -> dict[str, Value]:
@@ -78,14 +81,15 @@ class Plan:
     @cached_property
     def entries(self) -> list[tuple[Run[Any], Condition]]:
         """Each planned run with its condition, seed by seed. The searches take seeds in turn."""
-        study = self.study
-        seeds = [
-            range(one.repeat or 0, self.more_seeds.get(position, study.seeds), study.repeats)
-            for position, one in enumerate(self.conditions)
-        ]
+        study, by_seed = self.study, defaultdict(list)
+        for position, one in enumerate(self.conditions):
+            seeds = range(
+                one.repeat or 0, self.more_seeds.get(position, study.seeds), study.repeats
+            )
+            for seed in seeds if one.setting is None else claim_seeds(one.setting, study.seeds):
+                by_seed[seed].append(one)
         entries: list[tuple[Run[Any], Condition]] = []
-        for seed in range(max((own.stop for own in seeds), default=0)):
-            conditions = list(compress(self.conditions, (seed in own for own in seeds)))
+        for seed, conditions in sorted(by_seed.items()):
             entries += zip(self.make_runs(conditions, [seed]), conditions, strict=True)
         return entries
 
@@ -162,18 +166,22 @@ def count_runs(study: Study) -> int:
         first_look = stopping.seeds if stopping and not stopping.on_steps else 0
         per_condition *= search.replicate
         per_condition += study.repeats * search.candidates * (search.seeds + first_look)
-    return per_condition * math.prod(map(len, study.grid.values())) * (len(study.variants) or 1)
+    count = per_condition * math.prod(map(len, study.grid.values())) * (len(study.variants) or 1)
+    for fit in study.sample.fit if study.sample else ():
+        open_axes = [len(values) for name, values in study.grid.items() if name not in fit.where]
+        count += fit.seeds * math.prod(open_axes) * (len(study.variants) or 1)
+    return count * (study.sample.settings if study.sample else 1)
 
 
 def expand_conditions(study: Study, sources: Sequence[Source]) -> list[Condition]:
-    """Cross a canonical study's variants and grid. A searched parameter gets a placeholder."""
+    """Cross a canonical study's variants and grid. A parameter of a space gets a placeholder."""
     positions = {source.keys: position for position, source in enumerate(sources)}
     labels = [_labels(study, source) for source in sources]
     selectors = [{}] if study.curves is None else study.curves
-    is_canonical = not (study.search or study.compares_models)
+    is_canonical = not (study.search or study.sample or study.compares_models)
     conditions: dict[Any, Condition] = {}
     for variant, changes in (study.variants or {"": {}}).items():
-        space = study.search.space_of(variant) if study.search else {}
+        space = study.search.space_of(variant) if study.search else study.sampled
         examples = {name: dimension.extremes[0] for name, dimension in space.items()}
         own_space = study.search.variants.get(variant, {}) if study.search else {}
         for values in product(*study.grid.values()):

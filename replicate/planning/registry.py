@@ -25,6 +25,7 @@ class Entry:
     analysis: str | None = None  # a script in analysis/; None for the default figures
     prepare: Mapping[str, str] = field(default_factory=dict)  # `replicate prepare NAME`
     hooks: tuple[str, ...] = ()  # the parameters that may name a user's function
+    advises: bool = False  # whether its script has `advise`, on the store's other studies
 
 
 MODELS = {
@@ -42,6 +43,7 @@ MODELS = {
         "gelderloos2020",
         {"scenes": "trainables.curiosity.data.commands:scenes"},
         hooks=("selection",),
+        advises=True,
     ),
 }
 HOOKS = [name for entry in MODELS.values() for name in entry.hooks]

@@ -25,6 +25,7 @@ from replicate.planning.study import Study, find_study, is_pilot, override, read
 from replicate.planning.values import ParameterRules
 from replicate.storage.locations import place
 from replicate.storage.places import LocalPlace
+from trainables.contract import describe_data
 from trainables.errors import InputError
 from trainables.files import read_text
 from trainables.own.locations import is_within
@@ -153,5 +154,7 @@ def _sizes(sources: Sequence[Source], conditions: Sequence[Condition]) -> list[s
     for condition in conditions:
         source = sources[condition.source]
         size = source.model.describe(condition.parameters, source.data_set)
-        lines[f"{source.data.kind} ({source.data.name}); {size}".removesuffix("; ")] = None
-    return list(lines)
+        lines[
+            "; ".join(filter(None, [describe_data(source.data.kind, [source.data.name]), size]))
+        ] = None
+    return list(filter(None, lines))

@@ -125,7 +125,9 @@ class Search(BaseModel):
     per_condition: bool = False
     replicate: bool = True
 
-    _join_nested_keys = field_validator("space", mode="before")(lambda space: _flattened(space))
+    _join_nested_keys = field_validator("space", mode="before")(
+        lambda space: flattened_space(space)
+    )
 
     @field_validator("step", mode="before")
     @classmethod
@@ -138,7 +140,9 @@ class Search(BaseModel):
     @classmethod
     def _join_nested_keys_of_each(cls, variants: Any) -> Any:
         is_table = isinstance(variants, dict)
-        return {name: _flattened(one) for name, one in variants.items()} if is_table else variants
+        return (
+            {name: flattened_space(one) for name, one in variants.items()} if is_table else variants
+        )
 
     @field_validator("start")
     @classmethod
@@ -193,7 +197,7 @@ class Search(BaseModel):
         return [self.metric] if isinstance(self.metric, str) else self.metric
 
 
-def _flattened(space: Any) -> Any:
+def flattened_space(space: Any) -> Any:
     def is_dimension(table: Mapping[str, Any]) -> bool:
         return not any(isinstance(value, dict) for value in table.values())
 

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from replicate.options import RunOptions
+from replicate.planning import sampling
 from replicate.planning.claims import ChosenBy, Claim
 from replicate.planning.registry import HOOKS, MODELS
-from replicate.planning.search_space import MAX_SEEDS, Dimension, EarlyStopping, Search
+from replicate.planning.sampling import Fit, Sampling
+from replicate.planning.search_space import MAX_SEEDS, Dimension, EarlyStopping, Search, Space
 from trainables.errors import InputError, unknown_name
 from trainables.files import read_text
 from trainables.values import flattened
@@ -66,10 +68,12 @@ class Study(BaseModel):
     # The runs that are tested along the way: those that match an entry. None means all.
     curves: list[dict[str, Any]] | None = None
     search: Search | None = None
+    sample: Sampling | None = None
+    labels: dict[str, str] = {}  # how tables and figures name a metric, a parameter or a value
     claims_from: str | None = None
     claims: list[Claim] = []
 
-    @field_validator("fixed", "grid", "metrics", mode="before")
+    @field_validator("fixed", "grid", "metrics", "labels", mode="before")
     @classmethod
     def _join_nested_keys(cls, table: Any) -> Any:
         return flattened(table) if isinstance(table, dict) else table
@@ -96,11 +100,16 @@ class Study(BaseModel):
     def watched(self) -> list[str] | None:
         """The metrics by which a run can diverge: those that claims or a search use, or all."""
         named = [metric for claim in self.claims for metric in claim.needed_metrics]
+        named += [fit.metric for fit in self.sample.fit] if self.sample else []
         return [*named, *(self.search.metrics if self.search else ())] or None
 
     @property
     def searched(self) -> list[str]:
         return list(dict(self.search.dimensions)) if self.search else []
+
+    @property
+    def sampled(self) -> Space:
+        return self.sample.space if self.sample else {}
 
     @property
     def looks(self) -> tuple[int, ...]:
@@ -125,7 +134,9 @@ class Study(BaseModel):
 
     def named_parameters(self) -> list[str]:
         in_variants = [name for variant in self.variants.values() for name in variant]
-        names = dict.fromkeys([*self.fixed, *self.grid, *in_variants, *self.searched])
+        names = dict.fromkeys(
+            [*self.fixed, *self.grid, *in_variants, *self.searched, *self.sampled]
+        )
         return [name for name in names if name not in SOURCE_KEYS]
 
     def varies(self, *keys: str) -> bool:
@@ -236,9 +247,14 @@ def read_claims(source: Path | Mapping[str, Any]) -> tuple[Study, list[str], lis
     if not study.claims:
         raise InputError(f"{origin} has no [[claims]].")
     if study.model or study.command:  # the rest of a study file describes runs of its own
-        study = Study(model=study.only_model, claims=study.claims)
+        study = Study(model=study.only_model, claims=study.claims, labels=study.labels)
     else:
-        study = Study(claims=study.claims, description=study.description, caveat=study.caveat)
+        study = Study(
+            claims=study.claims,
+            description=study.description,
+            caveat=study.caveat,
+            labels=study.labels,
+        )
     return study, columns["by"], columns["ignore"]
 
 
@@ -313,11 +329,20 @@ def _validate(content: Mapping[str, Any], origin: str) -> Study:
             title = f"[search.variants.{name}]"
             tables.append((title, "[grid] or --set", study.grid.keys() & space))
             tables.append((title, f"the variant {name}", study.variants[name].keys() & space))
+    if study.sample:
+        _check_sample(study, origin)
+        elsewhere = {
+            *study.fixed,
+            *study.grid,
+            *in_variants,
+            *(name for fit in study.sample.fit for name in fit.where),
+        }
+        tables.append(("[sample.space]", "another table or --set", elsewhere & set(study.sampled)))
     for first, second, shared in tables:
         if shared:
             raise InputError(f"{origin}: {min(shared)} is in both {first} and {second}.")
     for key in SOURCE_KEYS:
-        if key in (*study.fixed, *study.searched):
+        if key in (*study.fixed, *study.searched, *study.sampled):
             raise InputError(f"{origin}: {key} belongs above the first [table], or in a variant.")
         values = [*study.grid.get(key, ()), *(one.get(key, "") for one in study.variants.values())]
         if not all(isinstance(value, str) for value in values):
@@ -334,6 +359,21 @@ def _validate(content: Mapping[str, Any], origin: str) -> Study:
     return study
 
 
+def _check_sample(study: Study, origin: str) -> None:
+    if study.search or study.max_seeds or study.seeds > sampling.MAX_SEEDS:
+        raise InputError(
+            f"{origin}: [sample] takes no [search] or max_seeds, and up to "
+            f"{sampling.MAX_SEEDS} seeds."
+        )
+    if sampling.AXIS in study.named_parameters():
+        raise InputError(f"{origin}: with [sample], no parameter can be called {sampling.AXIS}.")
+    for claim in study.claims:
+        if claim.across != sampling.AXIS and not claim.correlated:
+            raise InputError(
+                f'{origin}: with [sample], the claim {claim.claim!r} needs across = "sample".'
+            )
+
+
 def _explain(error: ValidationError) -> str:
     problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
     parts = problem["loc"]
@@ -343,9 +383,11 @@ def _explain(error: ValidationError) -> str:
             (): Study,
             ("search",): Search,
             ("search", "early_stopping"): EarlyStopping,
+            ("sample",): Sampling,
         }
         of_claims = ChosenBy if "chosen_by" in parts[:-1] else Claim
         schema = schemas.get(parts[:-1], of_claims if parts[0] == "claims" else Dimension)
+        schema = Fit if parts[:2] == ("sample", "fit") else schema
         where = f"{'.'.join(path[:-1])}: " if parts[1:] else ""
         is_top = path[-1] in Study.model_fields or (parts[1:] and path[-1] in TABLE_KEYS)
         hint = " It belongs above the first [table]." if is_top else ""

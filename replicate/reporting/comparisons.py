@@ -25,6 +25,8 @@ def analyse(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> 
     groups: dict[tuple[str, str], dict[str, Sample]] = defaultdict(dict)
     unscored: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for verdict in verdict_display.tested(verdicts):
+        if verdict.tested.across or verdict.tested.average or verdict.tested.correlated:
+            continue  # these have figures of their own
         notes = [verdict_display.sentence(note) for note in verdict.unscored]
         unscored[verdict.metric, verdict.setting] |= dict.fromkeys(notes)
         for sample in verdict.samples:
@@ -68,7 +70,13 @@ def _label(sample: Sample, verdict: Verdict, results: Results) -> str:
         name: sample.condition[name] for name in results.planned if name in sample.condition
     }
     selector |= {} if sample.step is None else {"step": sample.step}
-    parts = [describe({name: value}) for name, value in selector.items()]
+    texts = [name for name, value in selector.items() if isinstance(value, str) and name != "step"]
+    parts = [
+        f"{name} {value}"
+        if name in texts and texts[1:] and name != "variant"
+        else describe({name: value})
+        for name, value in selector.items()
+    ]
     parts += [f"best {name}" for name in sample.choice or () if name != "step"]
     if sample.metric != verdict.metric or not parts:
         parts.append(sample.metric)
@@ -76,8 +84,9 @@ def _label(sample: Sample, verdict: Verdict, results: Results) -> str:
 
 
 def _position(sample: Sample, results: Results) -> list[float]:
-    """Keep the study file's order of axes and values."""
-    axes = [name for name in (*results.varying, *results.planned) if name in sample.condition]
+    """Order the conditions as the table of final metrics does."""
+    longest_first = sorted(results.varying, key=lambda name: -len(results.planned[name]))
+    axes = [name for name in (*longest_first, *results.planned) if name in sample.condition]
     places: list[float] = [results.planned[name].index(sample.condition[name]) for name in axes]
     return [*places, sample.step if isinstance(sample.step, int | float) else np.inf]
 

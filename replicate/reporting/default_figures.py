@@ -38,7 +38,8 @@ def analyse(results: Results, outputs: Outputs) -> None:
     fits_colours = {name for name in ranked if len(results.planned[name]) <= MAX_SERIES}
     partners = [name for name in ranked[1:] if {ranked[0], name} & fits_colours]
     axes = ranked[:1] + partners[:1]
-    axes.sort(key=lambda name: -len(results.planned[name]))  # the longer goes along x
+    # The longer goes along x.
+    axes.sort(key=lambda name: (-len(results.planned[name]), results.varying.index(name)))
     score = _judged_score(results)
     shown = _scored(results, score) if score else results
     for_each_setting(shown, axes, outputs, partial(_analyse_setting, axes=axes, score=score))

@@ -24,7 +24,7 @@ from replicate.storage.looks import (
 from replicate.storage.places import Place
 from replicate.storage.record import record_key
 from replicate.storage.store import Store
-from replicate.verdicts.results import SEARCH_TABLES, TABLES, Results
+from replicate.verdicts.results import OPTIONAL_TABLES, TABLES, Results
 from trainables.errors import InputError, unknown_name
 from trainables.parquet import read_header
 
@@ -192,7 +192,7 @@ class StudyFolder:
         (self.place / SUMMARY).delete()
         for name, content in tables.items():
             (self.place / name).write(content)
-        for name in {f"{table}.parquet" for table in SEARCH_TABLES} - tables.keys():
+        for name in {f"{table}.parquet" for table in OPTIONAL_TABLES} - tables.keys():
             (self.place / name).delete()
 
     def outputs(self) -> list[str]:

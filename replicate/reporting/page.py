@@ -15,6 +15,7 @@ from replicate.reporting import live_figures, search_tables, verdict_display, ve
 from replicate.reporting.outputs import Outputs
 from replicate.verdicts.judge import Verdict
 from replicate.verdicts.results import Results
+from trainables.contract import NO_DATA, on_data
 from trainables.errors import last_line
 
 OVERVIEW = (verdict_figures.FOREST, verdict_figures.MAP)
@@ -51,6 +52,8 @@ def render(results: Results, verdicts: Sequence[Verdict], outputs: Outputs, live
         by_setting=by_setting,
         max_verdicts=MAX_VERDICTS,
         display=verdict_display,
+        labelled=outputs.labelled,
+        on_data=on_data,
         shared_notes=verdict_display.shared_notes(verdicts),
         overview=[picture for picture in outputs.pictures if picture.name in OVERVIEW],
         pictures=[
@@ -94,13 +97,14 @@ def _provenance(runs: pd.DataFrame, results: Results) -> dict[str, str]:
         return written
     ended = runs["finished_at"]
     models = runs["model"] + ", version " + runs["model_version"].astype(str)
-    data = runs["data_kind"] + " (" + runs["data_name"] + "), hash " + runs["data_hash"]
+    named = runs[runs["data_kind"] != NO_DATA]
+    data = named["data_kind"] + " (" + named["data_name"] + "), hash " + named["data_hash"]
     libraries = [item for text in runs["versions"].unique() for item in json.loads(text).items()]
     parameters = results.header.parameters.items()
     return {
         "Model": "; ".join(models.unique()),
         "Parameters": "; ".join(f"{name} {distinct(values)}" for name, values in parameters),
-        "Data": "; ".join(data.unique()),
+        **({"Data": "; ".join(data.unique())} if len(data) else {}),
         **(
             {"Metrics from": distinct(sources)}
             if len(sources := runs.get("metrics_from", pd.Series()).dropna())

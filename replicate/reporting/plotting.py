@@ -11,8 +11,11 @@ from typing import Any
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import FixedFormatter, FuncFormatter
 from matplotlib.transforms import Bbox
 
 from replicate.reporting.outputs import Outputs, Picture
@@ -21,6 +24,7 @@ from replicate.reporting.outputs import Outputs, Picture
 COLOURS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 MARKERS = "os^vP<>X"
 NOTE_POINTS = 6.5
+CLAIM = "claim"
 DPI = 200
 MARGIN_INCHES = 0.1
 
@@ -75,6 +79,8 @@ def explain_published(axes: Axes, label: str) -> None:
 def save(figure: Figure, outputs: Outputs, name: str, notes: Iterable[str]) -> None:
     """Write a PDF for a paper with its caption in a text file, and a PNG with it drawn in."""
     figure.set_label(name)
+    if outputs.labels:
+        _apply_labels(figure, outputs)
     title, caption = figure.get_suptitle() or figure.axes[0].get_title("left"), " ".join(notes)
     with warnings.catch_warnings(record=True, action="always") as caught:
         box = _lay_out(figure)
@@ -102,6 +108,17 @@ def describe_missing(characters: set[str]) -> str:
         f"The figures' font lacks {' '.join(sorted(characters)[:10])}, and shows boxes instead. "
         "Name one that has them as font.family in a matplotlibrc file, and run `replicate report`."
     )
+
+
+def _apply_labels(figure: Figure, outputs: Outputs) -> None:
+    """Name things as the study's [labels] do. A text that quotes a claim has the gid CLAIM."""
+    for text in figure.findobj(Text):
+        if text.get_gid() != CLAIM:
+            text.set_text(outputs.labelled(text.get_text()))
+    for axis in figure.findobj(Axis):
+        if isinstance(axis.get_major_formatter(), FuncFormatter) and axis.get_gid() != CLAIM:
+            names = axis.get_major_formatter().format_ticks(list(axis.get_ticklocs()))
+            axis.set_major_formatter(FixedFormatter(list(map(outputs.labelled, names))))
 
 
 def _lay_out(figure: Figure) -> Bbox:

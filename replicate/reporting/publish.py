@@ -161,7 +161,7 @@ class Publisher:
 
     def tables(self) -> Files:
         header, ledger = self._header().model_dump(mode="json"), self._ledger
-        tables = build_tables(ledger, ledger.plan, ledger.search)
+        tables = build_tables(ledger, ledger.plan, ledger.search, ledger.screening)
         return {
             f"{name}.parquet": bytes(encode_table(table, header, ROWS_PER_GROUP))
             for name, table in tables.items()

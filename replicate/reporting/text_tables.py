@@ -1,5 +1,7 @@
-"""A table of text cells, header first, as terminal lines, Markdown or LaTeX."""
+"""A table of text cells, header first, as terminal lines, Markdown, CSV or LaTeX."""
 
+import csv
+import io
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -12,6 +14,14 @@ Rows = Sequence[Sequence[str]]
 MAX_DECIMALS = 6
 WRAPPED_FROM_CHARACTERS = 30
 ROWS_PER_PAGE = 25
+CHARACTERS_PER_PAGE = 74  # across, in the text of LaTeX's article class
+NUMBERS = re.compile(r"-|[-+]?[\d.]+(e[-+]?\d+)?( ±[\d.e+-]+)?")
+
+
+class Bold(str):
+    """A cell that stands out."""
+
+    is_bold = True
 
 
 def number_format(values: Iterable[float], margins: Iterable[float] = ()) -> str:
@@ -41,16 +51,48 @@ def for_terminal(rows: Rows) -> str:
 
 def as_markdown(rows: Rows, caption: str) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$]", r"\\\g<0>", " ".join(text.split()))
+        plain = re.sub(r"[\\`*_\[\]<>|&$]", r"\\\g<0>", " ".join(text.split()))
+        return f"**{plain}**" if isinstance(text, Bold) else plain
 
     cells = [map(escape, row) for row in rows]
     return f"{tabulate(cells, 'firstrow', 'github', disable_numparse=True)}\n\n{escape(caption)}\n"
 
 
+def as_csv(rows: Rows) -> str:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+
+    def escape(text: str) -> str:
+        is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBERS.fullmatch(text)
+        return f"'{text}" if is_formula else text
+
+    csv.writer(file := io.StringIO()).writerows(map(escape, row) for row in rows)
+    return file.getvalue()
+
+
 def as_latex(rows: Rows, caption: str) -> str:
+    """Split a table that is too wide into several, each with the first column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room, rest = CHARACTERS_PER_PAGE - min(widths[0], WRAPPED_FROM_CHARACTERS), widths[1:]
+    count = len(rest) or 1
+    if (
+        rest
+        and sum(rest) + len(rest) > room + 10
+        and max(rest) <= WRAPPED_FROM_CHARACTERS
+        and rows[0][0] != "Claim"
+    ):
+        count = math.ceil(count / math.ceil(count / (room // (max(rest) + 1))))
+    starts = range(1, max(len(widths), 2), count)
+    captions = [caption, *["The same table, with further columns."] * len(starts)]
+    parts = ([[row[0], *row[start : start + count]] for row in rows] for start in starts)
+    return "".join(map(_one_latex_table, parts, captions))
+
+
+def _one_latex_table(rows: Rows, caption: str) -> str:
     def escape(text: str) -> str:
         plain = " ".join(text.split())
         latex = unicode_to_latex(plain, unknown_char_warning=False).replace("|", r"\textbar{}")
+        if isinstance(text, Bold):
+            return rf"\textbf{{{latex}}}"
         return f"{{}}{latex}" if latex.startswith(("[", "*")) else latex  # or \\ would take it
 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -61,11 +103,10 @@ def as_latex(rows: Rows, caption: str) -> str:
     title, size = rf"\caption{{{escape(caption)}}}", r"\footnotesize\setlength{\tabcolsep}{3pt}"
     if len(rows) > ROWS_PER_PAGE:
         start = [f"{{{size}", rf"\begin{{longtable}}{{{columns}}}", title + r" \\"]
-        end = [r"\end{longtable}}"]
+        start += [r"\toprule", header, r"\midrule\endfirsthead"]
+        head, end = r"\midrule\endhead", [r"\end{longtable}}"]
     else:
         start = [r"\begin{table}", rf"\centering{size}", title, rf"\begin{{tabular}}{{{columns}}}"]
-        end = [r"\end{tabular}", r"\end{table}"]
+        head, end = r"\midrule", [r"\end{tabular}", r"\end{table}"]
     packages = r"% Needs \usepackage{array,booktabs,longtable}"
-    return "\n".join(
-        [packages, *start, r"\toprule", header, r"\midrule", *body, r"\bottomrule", *end, ""]
-    )
+    return "\n".join([packages, *start, r"\toprule", header, head, *body, r"\bottomrule", *end, ""])

@@ -1,6 +1,7 @@
 """Verdicts as a Parquet table, as a table for a paper, and as lines for a terminal."""
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from replicate.reporting.text_tables import number_format
 from replicate.verdicts.judge import Verdict
 from replicate.verdicts.parts import name_units
 from replicate.verdicts.statistics import ALPHA, unseen_share
+from trainables.contract import on_data
 from trainables.parquet import encode_table
 
 BADGES = {
@@ -25,6 +27,8 @@ TESTS = {
     "Welch": "Welch's test, not paired",
     "one-sample": "a one-sample test",
     "binomial": "a binomial test",
+    "stratified": "a t-test with each task's own luck",
+    "jackknife": "a jackknife test",
 }
 MAX_LISTED = 60
 MAX_TABULATED = 1000
@@ -36,7 +40,11 @@ SCHEMA = pa.schema(
         for name in ("n", "a_wins", "b_wins", "look", "seeds_needed", "diverged", "failed")
     ]
     + [(name, pa.string()) for name in ("measure", "test", "unit", "scope")]
-    + [(name, pa.string()) for name in ("published", "data_kind", "note")]
+    + [(name, pa.string()) for name in ("published", "data_kind", "note", "closest_rival")]
+    + [
+        (name, pa.float64())
+        for name in ("median_effect", "worst_effect", "probability_of_improvement")
+    ]
 )
 
 
@@ -56,7 +64,9 @@ def add_tables(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
             "Verdict",
             "Estimate",
             "Interval",
-            name_units(verdicts[0].unit).capitalize(),
+            name_units(verdicts[0].unit).capitalize()
+            if len({one.unit for one in shown}) == 1
+            else "n",
             "Wins",
         ]
     ]
@@ -64,7 +74,7 @@ def add_tables(verdicts: Sequence[Verdict], outputs: Outputs) -> None:
         estimate = "" if verdict.estimate is None else f"{verdict.estimate:{style}}"
         numbers = [estimate, _interval(verdict, style), str(verdict.n or ""), _wins(verdict)]
         rows.append([f"{title(verdict)}{mark}", verdict.verdict, *numbers])
-    caption = [f"Verdicts on {verdicts[0].data_kind}.", *method(shown), *footnotes]
+    caption = [f"Verdicts{on_data(verdicts[0].data_kind)}.", *method(shown), *footnotes]
     outputs.write_table("verdicts", rows, " ".join(caption))
 
 
@@ -80,6 +90,10 @@ def title(verdict: Verdict) -> str:
     return f"{verdict.claim} ({verdict.setting})" if verdict.setting else verdict.claim
 
 
+def wrapped_title(verdict: Verdict, width: int = 70) -> str:
+    return textwrap.fill(title(verdict), width, max_lines=3)
+
+
 def numbers(verdict: Verdict) -> str:
     if verdict.estimate is None:
         return "no estimate"
@@ -91,6 +105,7 @@ def certainty(verdict: Verdict) -> str:
     parts = [_count(verdict), TESTS[verdict.test or "paired"].format(unit=verdict.unit)]
     if verdict.a_wins is not None:
         parts.append(f"{name_units(verdict.unit)} won {_wins(verdict)}")
+    parts += _improvement(verdict)
     if verdict.p is not None:
         p = "p < 0.001" if verdict.p < 0.001 else f"p = {verdict.p:.2g}"
         sides, needed = ("one", "two")[verdict.p_sides - 1], verdict.p_sides * verdict.level
@@ -136,15 +151,20 @@ def method(verdicts: Sequence[Verdict], shows_wins: bool = True) -> list[str]:
     if any(map(_other_confidence, judged)):
         sentences.append("A wider one is corrected for repeated looks or for several comparisons.")
     units = name_units(judged[0].unit)
-    fewest = min(verdict.seeds for verdict in judged)
+    fewest = min(
+        (one.seeds for one in judged if one.unit != "sample" and not one.tested.across), default=0
+    )
     if shows_wins and any(verdict.a_wins is not None for verdict in judged):
         sentences.append(f"Wins count the paired {units} in which each side was better.")
-    sentences.append(f"{fewest} seeds can miss what happens in {unseen_share(fewest):.0%} of runs.")
+    if fewest:
+        sentences.append(
+            f"{fewest} seeds can miss what happens in {unseen_share(fewest):.0%} of runs."
+        )
     return sentences
 
 
 def for_terminal(verdicts: Sequence[Verdict]) -> str:
-    lines = [f"Verdicts on {verdicts[0].data_kind}: {tally(verdicts)}"]
+    lines = [f"Verdicts{on_data(verdicts[0].data_kind)}: {tally(verdicts)}"]
     if len(verdicts) > MAX_LISTED:
         for claim in dict.fromkeys(verdict.claim for verdict in verdicts):
             lines.append(f"  {claim}: {tally([one for one in verdicts if one.claim == claim])}")
@@ -167,11 +187,21 @@ def _briefly(verdict: Verdict) -> str:
     parts = [numbers(verdict), _count(verdict)]
     if verdict.a_wins is not None:
         parts.append(f"wins {_wins(verdict)}")
+    if verdict.effects is not None and verdict.estimate is not None:
+        most = {"supported": "in most: ", "contradicted": "not in most: "}.get(verdict.verdict, "")
+        count = f"{verdict.effects['holds'].sum()} of {verdict.n} {name_units(verdict.unit)}"
+        parts = [f"{most}{count}", f"a share of {parts[0]}"]
+    parts += _improvement(verdict)
     if verdict.test == "Welch":
         parts.append("Welch's test")
     if verdict.seeds_needed:
         parts.append(f"at a guess needs {verdict.seeds_needed} seeds")
     return ", ".join(parts)
+
+
+def _improvement(verdict: Verdict) -> list[str]:
+    chance = verdict.probability_of_improvement
+    return [] if chance is None else [f"probability of improvement {chance:.2f}"]
 
 
 def _footnotes(verdicts: Sequence[Verdict]) -> tuple[list[str], list[str]]:

@@ -14,6 +14,7 @@ from replicate.reporting.outputs import Outputs
 from replicate.reporting.verdict_display import BADGES
 from replicate.verdicts.judge import Verdict
 from replicate.verdicts.parts import name_units
+from trainables.contract import on_data
 
 FOREST, MAP = "verdicts", "claims"
 INKS = {
@@ -48,7 +49,8 @@ def _draw_forest(verdicts: Sequence[Verdict]) -> Figure:
     panels = defaultdict(list)
     for verdict in verdicts:
         share = f"share of {name_units(verdict.unit)}"
-        unit = {"binomial": share, "one-sample": verdict.metric}.get(verdict.test or "")
+        units = {"binomial": share, "one-sample": verdict.metric, "jackknife": "correlation"}
+        unit = units.get(verdict.test or "")
         text = f"{BADGES[verdict.verdict][0]} {verdict_display.title(verdict)}"
         lines = textwrap.wrap(text, CHARACTERS_PER_LINE, max_lines=3, placeholder=" …")
         panels[unit or f"difference in {verdict.metric}"].append((verdict, lines))
@@ -59,7 +61,7 @@ def _draw_forest(verdicts: Sequence[Verdict]) -> Figure:
     for axes, (unit, rows) in zip(grid[:, 0], panels.items(), strict=True):
         _draw_panel(axes, rows)
         axes.set_xlabel(unit)
-    figure.suptitle(f"Verdicts on {verdicts[0].data_kind}", x=0.01, ha="left")
+    figure.suptitle(f"Verdicts{on_data(verdicts[0].data_kind)}", x=0.01, ha="left")
     return figure
 
 
@@ -71,7 +73,16 @@ def _draw_panel(axes: Axes, rows: Sequence[tuple[Verdict, list[str]]]) -> None:
     for verdict, lines in rows:
         ink, (lower, upper) = INKS[verdict.verdict], verdict.bounds
         y += len(lines)
-        axes.text(left, y + 0.15, "\n".join(lines), size=8, va="bottom", color=ink, clip_on=False)
+        axes.text(
+            left,
+            y + 0.15,
+            "\n".join(lines),
+            size=8,
+            va="bottom",
+            color=ink,
+            clip_on=False,
+            gid=plotting.CLAIM,
+        )
         y += 0.75
         axes.fill_betweenx([y - 0.45, y + 0.45], max(lower, left), min(upper, right), fc="#E3EEF7")
         axes.vlines(
@@ -118,10 +129,11 @@ def _draw_map(verdicts: Sequence[Verdict]) -> Figure | None:
     axes.set_xticks(positions, settings, rotation=40, ha="left", rotation_mode="anchor", size=8)
     axes.xaxis.tick_top()
     axes.invert_yaxis()
+    axes.yaxis.set_gid(plotting.CLAIM)
     axes.tick_params(length=0)
     axes.grid(visible=False)
     axes.spines[:].set_visible(False)
     shown = [kind for kind in BADGES if any(kind in row for row in kinds)]
     axes.set_xlabel("    ".join(f"{BADGES[kind][0]} {kind}" for kind in shown), size=8)
-    figure.suptitle(f"Where each claim holds ({verdicts[0].data_kind})", x=0.01, ha="left")
+    figure.suptitle(f"Where each claim holds{on_data(verdicts[0].data_kind)}", x=0.01, ha="left")
     return figure

@@ -88,7 +88,8 @@ class History:
             candidates = study.repeats * study.search.candidates
             by_seed = [_hashes_of_search(samples, study.search)]
         else:
-            candidates, by_seed = 1, _hashes_by_seed(samples)
+            candidates, by_seed = 1, _hashes_by_seed(samples, bool(claim.across))
+        candidates *= samples.seeds_per_value  # with more of them, a look counts as a new draw
         hashes = frozenset(chain(*by_seed))
         conditions = round(len(samples.observed) / max(samples.n_seeds, 1))
         found = ClaimHistory(question, " ".join(sorted(hashes)), conditions, declared, candidates)
@@ -123,17 +124,18 @@ def _question(claim: Claim, samples: Samples) -> str:
     reads = sorted({f"{one.metric} {_spelt(one.step)}" for one in samples.taken.values()})
     choices = bool(claim.best_over), claim.chosen_by and claim.chosen_by.metric
     bounds = claim.margin, claim.value
-    return _hash(repr([claim.kind, bounds, reads, choices, claim.over_items is False]))
+    ways = [way for way in (claim.across and "across", claim.average) if way]
+    return _hash(repr([claim.kind, bounds, reads, choices, claim.over_items is False, *ways]))
 
 
-def _hashes_by_seed(samples: Samples) -> list[list[str]]:
+def _hashes_by_seed(samples: Samples, is_across: bool) -> list[list[str]]:
     """Hash each value with its seed. Rows that have no seed all count as the first."""
-    has_seeds = samples.scores.results.header.has_seeds
+    has_seeds = samples.scores.results.header.has_seeds or is_across
     seen = Counter((seed if has_seeds else "", f"{value:.6g}") for seed, value in samples.observed)
     by_seed: dict[Any, list[str]] = defaultdict(list)
     for (seed, value), count in seen.items():
         by_seed[seed] += [_hash(f"{seed} {value} {copy}") for copy in range(count)]
-    return [by_seed[seed] for seed in sorted(by_seed)]
+    return [by_seed[seed] for seed in (by_seed if is_across else sorted(by_seed))]
 
 
 def _hashes_of_search(samples: Samples, search: Search) -> list[str]:

@@ -8,15 +8,17 @@ from itertools import product
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from replicate.planning.claims import Claim
+from replicate.planning.sampling import AXIS
 from replicate.storage.looks import Look
 from replicate.verdicts import notes, statistics
 from replicate.verdicts.history import ClaimHistory, History
-from replicate.verdicts.parts import Part, judge_parts, mean_of_parts
+from replicate.verdicts.parts import FEWEST_FOR_A_SIGN_TEST, Part, judge_parts, mean_of_parts
 from replicate.verdicts.results import Results
 from replicate.verdicts.samples import Sample, Samples
-from replicate.verdicts.scope import describe_scope
+from replicate.verdicts.scope import describe_scope, worst_value
 from replicate.verdicts.scores import NotTestableError, Scores
 from replicate.verdicts.sequential import Schedule, Size
 from replicate.verdicts.statistics import ALPHA, POWER
@@ -35,6 +37,8 @@ class Verdict:
     data_kind: str
     metric: str
     unit: str  # what n counts
+    tested: Claim
+    setting_values: Mapping[str, Any]
     verdict: Ruling = "not testable"
     measure: str | None = None
     test: str | None = None
@@ -53,6 +57,10 @@ class Verdict:
     seeds_needed: int | None = None
     diverged: int = 0
     failed: int = 0
+    median_effect: float | None = None  # these three with `across`
+    worst_effect: float | None = None
+    closest_rival: str | None = None
+    probability_of_improvement: float | None = None
     scope: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -61,6 +69,10 @@ class Verdict:
     level: float = ALPHA  # that of its look, a side
     parts: int = 1
     samples: Sequence[Sample] = ()
+    is_paired: bool = True
+    effect_name: str = ""
+    effects: pd.DataFrame | None = None  # these two as in `Part`
+    points: pd.DataFrame | None = None
     unscored: Sequence[str] = ()  # the notes on runs without a score
     run_ids: frozenset[str] = frozenset()
     wants_seeds: bool = False  # whether more could settle it
@@ -131,10 +143,12 @@ def _judge_claim(
     label = ", ".join(
         str(value) if name == "variant" else f"{name}={value}" for name, value in setting.items()
     )
+    unit = claim.across or (AXIS if header.study.sample else header.verdict_unit)
     blank = Verdict(
-        claim.claim, label, claim.published, header.data.kind, claim.metric, header.verdict_unit
+        claim.claim, label, claim.published, header.data.kind, claim.metric, unit, claim, setting
     )
-    limits = header.study.looks if header.study.looks[1:] and not scores.results.missing else [None]
+    adds_seeds = header.study.looks[1:] and not (scores.results.missing or claim.across)
+    limits = header.study.looks if adds_seeds else [None]
     verdict, past = blank, None
     for limit in limits:
         samples = Samples(scores, claim, setting, limit)
@@ -183,13 +197,18 @@ def _look(
         return verdict
 
     verdict.verdict = "inconclusive"
-    verdict.scope = describe_scope(claim, decision.part, samples)
+    verdict.scope = describe_scope(claim, decision.part, samples, verdict.closest_rival)
     verdict.notes += notes.qualifications(claim, samples, header)
     if remedy := notes.remedy_for_unscored_runs(claim, samples, header):
         verdict.notes.append(f"the runs left out could decide it: {remedy}")
         verdict.low = verdict.high = None  # an interval from the survivors alone would mislead
         return verdict
-    if any(part.finding.mean.n < max(2, header.study.repeats) for part in parts):
+    fewest = min(part.finding.mean.n for part in parts)
+    if claim.across and fewest < FEWEST_FOR_A_SIGN_TEST:
+        verdict.notes.append(notes.too_few_values(claim, fewest))
+        verdict.low = verdict.high = None
+        return verdict
+    if not claim.across and fewest < max(2, header.study.repeats):
         verdict.notes.append(notes.too_few_seeds(samples, header))
         verdict.wants_seeds = True
         return verdict
@@ -204,9 +223,9 @@ def _look(
     if not header.is_pilot:
         verdict.look, verdict.looks = past.number(seeds), past.with_present(claim, seeds, is_open)
     if schedule.added:
-        verdict.notes.append(notes.on_a_further_look(past.number(seeds), schedule, header))
+        verdict.notes.append(notes.on_a_further_look(past.number(seeds), schedule, header, claim))
     verdict.wants_seeds = is_open and decision.part.limit == "seeds"
-    if verdict.wants_seeds and not header.counts_searches:
+    if verdict.wants_seeds and not (header.counts_searches or header.study.sample):
         sizes = [Size(int(count), past.candidates) for count in np.ceil(seeds * SEEDS_FORESEEN)]
         _guess_seeds(verdict, parts, tuple(dict.fromkeys(sizes)), schedule, header.is_pilot)
     elif is_open and not header.is_pilot:
@@ -228,6 +247,19 @@ def _fill_in(verdict: Verdict, decision: Decision, parts: Sequence[Part], sample
     verdict.seeds = samples.n_seeds if verdict.unit == "search" else verdict.n
     verdict.diverged, verdict.failed = len(samples.diverged), len(samples.failed)
     verdict.unscored = samples.unscored()
+    verdict.effects, verdict.effect_name, verdict.points = (
+        part.effects,
+        part.effect_name,
+        part.points,
+    )
+    verdict.probability_of_improvement = part.improvement
+    taken = list(samples.taken.values())
+    verdict.is_paired = samples.group_of(taken[0], taken) is None if verdict.tested.axis else True
+    if part.effects is not None and len(part.effects):
+        effects = part.effects["effect"]
+        verdict.median_effect = float(effects.median())
+        verdict.worst_effect = float(effects[worst_value(verdict.tested, effects)])
+        verdict.closest_rival = part.rival if len({one.rival for one in parts}) > 1 else None
     verdict.samples, verdict.run_ids = list(samples.taken.values()), frozenset(samples.run_ids)
 
 

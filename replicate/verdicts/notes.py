@@ -6,7 +6,7 @@ from replicate.planning.claims import Claim
 from replicate.planning.header import Header
 from replicate.verdicts.choosing import SEEDS_THAT_ONLY_CHOOSE
 from replicate.verdicts.contests import contests_behind
-from replicate.verdicts.parts import Part
+from replicate.verdicts.parts import FEWEST_FOR_A_SIGN_TEST, Part, name_units
 from replicate.verdicts.samples import Samples
 from replicate.verdicts.sequential import Schedule
 from trainables.errors import plural
@@ -14,7 +14,8 @@ from trainables.errors import plural
 ADVICE = {
     "items": "most of its interval is the luck of the test items: add items, not seeds",
     "searches": "more searches would help it more than more seeds: raise repeats, up to the seeds",
-    "seeds": "more seeds would help it, as well as more searches",
+    "seeds": "more seeds would help it, as well as more searches or settings",
+    "values": "more values of its axis would help it more than more seeds",
 }
 LOST = ("failed", "timed out", "diverged")  # the states of candidates that have no score
 
@@ -89,6 +90,14 @@ def too_few_seeds(samples: Samples, header: Header) -> str:
     return f"an honest choice of the best needs {needed} seeds or more: {remedy}"
 
 
+def too_few_values(claim: Claim, count: int) -> str:
+    return (
+        f"there is no verdict across {count} {name_units(claim.across or '')}, as even all of "
+        f"{FEWEST_FOR_A_SIGN_TEST - 1} could be luck: add some, or speak of these alone with "
+        "mean_over"
+    )
+
+
 def on_the_test(
     claim: Claim, shown: Part, parts: Sequence[Part], alpha: float, is_open: bool
 ) -> list[str]:
@@ -105,9 +114,9 @@ def on_the_test(
     return list(filter(None, remarks))
 
 
-def on_a_further_look(number: int, schedule: Schedule, header: Header) -> str:
+def on_a_further_look(number: int, schedule: Schedule, header: Header, claim: Claim) -> str:
     searches = f" after {plural(schedule.candidates, 'candidate')}" if header.study.search else ""
     return (
         f"it is look {number} at a claim that was left open at {schedule.declared[-1]} "
-        f"seeds{searches}, so its interval is wider"
+        f"{name_units(claim.across or 'seed')}{searches}, so its interval is wider"
     )

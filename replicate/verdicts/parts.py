@@ -17,7 +17,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from replicate.planning.claims import Claim, Selector
-from replicate.verdicts import statistics
+from replicate.verdicts import correlation, interquartile, statistics
 from replicate.verdicts.items import with_item_luck
 from replicate.verdicts.results import NONE
 from replicate.verdicts.samples import Sample, Samples
@@ -42,8 +42,13 @@ class Part:
     wins: tuple[int, int] | None = None  # the seeds in which each side was the better
     terms: Sequence[Term] = ()  # if the estimate is the mean of their sum
     items: Literal["counted", "fixed", "none"] = "none"  # what it makes of the test items
-    limit: Literal["seeds", "searches", "items"] = "seeds"  # whose luck is most of its interval
+    limit: Literal["seeds", "searches", "items", "values"] = "seeds"  # whose luck is most of it
     is_skewed: bool = False
+    effect_name: str = ""  # with `across`, what `effects` has
+    effects: pd.DataFrame | None = None  # by value: `effect`, `margin`, `n`, and whether it `holds`
+    rival: str = ""
+    improvement: float | None = None  # its probability, beside an interquartile mean
+    points: pd.DataFrame | None = None  # of a correlation
 
 
 @dataclass(frozen=True)
@@ -139,9 +144,59 @@ class Case:
         return list(groups.values())
 
     def compare(self, measure: str, terms: Sequence[Term], bounds: Interval) -> Part:
-        """Test a sum of samples, unless the seed changes none of them."""
+        """Test a sum of samples in the claim's way, unless the seed changes none of them."""
+        if self.claim.across:
+            return self._count_values(measure, terms, bounds)
         _check_seed_has_effect([sample for _, sample in terms])
-        return self.test(measure, terms, bounds)
+        test = self._test_interquartile_means if self.claim.average else self.test
+        return test(measure, terms, bounds)
+
+    def _count_values(self, measure: str, terms: Sequence[Term], bounds: Interval) -> Part:
+        """Apply the sign test to the values of `across`. One at a bound is not for the claim."""
+        effect, axis = _sum(terms), self.claim.across or ""
+        sizes = terms[0][1].values.abs()[effect.index]
+        holds = (effect - bounds[0] > ROUNDING * sizes) & (bounds[1] - effect > ROUNDING * sizes)
+        tables = [self._sum_of_runs(group) for group in self.independent_groups(terms)]
+        variances = [table.var() / table.count() for table in tables]
+        total, n = (
+            reduce(add, variances),
+            pd.concat([one.count() for one in tables], axis=1).min(axis=1),
+        )
+        margin = special.stdtrit(n - 1, 1 - statistics.ALPHA) * np.sqrt(total.astype(float))
+        effects = pd.DataFrame({"effect": effect, "holds": holds}).assign(margin=margin, n=n)
+        return Part(
+            f"share of {name_units(axis)} on the claim's side in {measure}",
+            statistics.mostly(holds.sum(), len(holds)),
+            "binomial",
+            effect_name=measure.partition(", against")[0],
+            effects=effects,
+        )
+
+    def _test_interquartile_means(
+        self, measure: str, terms: Sequence[Term], bounds: Interval
+    ) -> Part:
+        samples, groups = [sample for _, sample in terms], self.independent_groups(terms)
+        tables = [self._sum_of_runs(group, interquartile.pseudo_values) for group in groups]
+        mean = statistics.sum_of_independent(
+            [interquartile.stratified_mean(one.dropna()) for one in tables]
+        )
+        improvement = None
+        if len(samples) == 2 and mean.n:
+            pair = samples[0].runs.align(samples[1].runs, axis=1)
+            improvement = interquartile.probability_of_improvement(pair, self.claim.sign)
+        return Part(
+            f"interquartile mean of {measure}",
+            statistics.within(mean, bounds, _scale(samples)),
+            "stratified",
+            items="fixed" if any(sample.holds_items_fixed for sample in samples) else "none",
+            improvement=improvement,
+        )
+
+    def _sum_of_runs(
+        self, terms: Sequence[Term], scored: Callable[[pd.DataFrame], pd.DataFrame] = pd.DataFrame
+    ) -> pd.DataFrame:
+        table: pd.DataFrame = reduce(add, (weight * scored(one.runs) for weight, one in terms))
+        return table.groupby(self.samples.units(table.index)).mean()
 
 
 def judge_parts(claim: Claim, samples: Samples) -> list[Part]:
@@ -150,7 +205,9 @@ def judge_parts(claim: Claim, samples: Samples) -> list[Part]:
         suffix = f", at {describe(where)}" if where else ""
         for part in KINDS[claim.kind](Case(claim, samples, where)):
             is_too_few = part.finding.mean.n < FEWEST_FOR_A_SIGN_TEST
-            if part.test == "binomial" and (is_too_few or part.limit == "seeds"):
+            if part.effects is not None:
+                part = replace(part, limit="values", effect_name=part.effect_name + suffix)
+            elif part.test == "binomial" and (is_too_few or part.limit == "seeds"):
                 part = replace(part, limit="searches" if counts_searches else "seeds")
             parts.append(replace(part, measure=part.measure + suffix))
     return parts
@@ -175,7 +232,8 @@ def _difference(case: Case) -> Iterator[Part]:
     against = f", against a margin of {margin:g}" if margin else ""
     for a, b in case.sides():
         measure = f"{case.name(a)} minus {case.name(b)}{against}"
-        yield case.compare(measure, [(1, case.take(a)), (-1, case.take(b))], bounds)
+        part = case.compare(measure, [(1, case.take(a)), (-1, case.take(b))], bounds)
+        yield replace(part, rival=case.name(b))
 
 
 def _usually_beats(case: Case) -> Iterator[Part]:
@@ -290,6 +348,21 @@ def _mcnemar(case: Case) -> Iterator[Part]:
         yield Part(measure, finding, "binomial", items="fixed")
 
 
+def _correlates(case: Case) -> Iterator[Part]:
+    points, margin = case.samples.points(case.where), case.claim.margin or 0
+    against = f", against {margin:g}" if margin else ""
+    measure = f"correlation of {' and '.join(case.claim.correlated)}{against}"
+    if (n := points["unit"].nunique()) < correlation.FEWEST_UNITS:
+        raise NotTestableError(f"it needs {correlation.FEWEST_UNITS} seeds or more, and has {n}")
+    yield Part(
+        measure,
+        correlation.correlates(points, margin),
+        "jackknife",
+        points=points,
+        is_skewed=any(statistics.is_badly_skewed(points[key]) for key in "ab"),
+    )
+
+
 KINDS: dict[str, Callable[[Case], Iterator[Part]]] = {
     "beats": _difference,
     "usually_beats": _usually_beats,
@@ -299,11 +372,12 @@ KINDS: dict[str, Callable[[Case], Iterator[Part]]] = {
     "gains_more": _gains_more,
     "peaks": _peaks,
     "mcnemar": _mcnemar,
+    "correlates": _correlates,
 }
 
 
 def name_units(unit: str) -> str:
-    plurals = {"seed": "seeds", "run": "runs", "search": "searches"}
+    plurals = {"seed": "seeds", "run": "runs", "search": "searches", "sample": "settings"}
     return plurals.get(unit, f"values of {unit}")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from trainables.contract import RESERVED
+from trainables.contract import RESERVED, describe_data
 from trainables.values import as_cell
 
 if TYPE_CHECKING:  # `import replicate` must stay quick
@@ -16,8 +16,8 @@ if TYPE_CHECKING:  # `import replicate` must stay quick
     from replicate.storage.looks import Look
 
 NONE = "None"
-SEARCH_TABLES = ("candidates", "search_runs", "search_curves")
-TABLES = ("runs", "curves", "items", "verdicts", *SEARCH_TABLES)
+OPTIONAL_TABLES = ("candidates", "search_runs", "search_curves", "settings", "fit_runs")
+TABLES = ("runs", "curves", "items", "verdicts", *OPTIONAL_TABLES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,8 @@ class Results:
     candidates: "pd.DataFrame" = field(repr=False)
     search_runs: "pd.DataFrame" = field(repr=False)
     search_curves: "pd.DataFrame" = field(repr=False)
+    settings: "pd.DataFrame" = field(repr=False)
+    fit_runs: "pd.DataFrame" = field(repr=False)
     missing: int = 0  # planned runs of the whole study that have no row yet
     looks: Sequence["Look"] = field(default=(), repr=False)  # that commands have taken at claims
     label: str = field(default="", repr=False)  # the values that set this part apart
@@ -52,7 +54,7 @@ class Results:
         """What sets conditions apart. A variant's and a search's parameters follow from these."""
         study = self.header.study
         implied = {name for variant in study.variants.values() for name in variant}
-        implied.update(study.searched)
+        implied.update(study.searched, study.sampled, ["sample"] if study.sample else ())
         # Several models differ in their defaults too, which makes no axis.
         has_own = any(source.spec.own_arguments for source in self.header.sources)
         others = ["variant"] if study.compares_models or has_own else self.planned
@@ -89,8 +91,8 @@ class Results:
             notes = [f"From {source}."]
         else:
             names = self.runs.groupby("data_kind", sort=False)["data_name"].unique()
-            kinds = (f"{kind} ({', '.join(found)})" for kind, found in names.items())
-            notes = [f"Data: {'; '.join(kinds)}."]
+            kinds = [describe_data(str(kind), found) for kind, found in names.items()]
+            notes = [f"Data: {'; '.join(filter(None, kinds))}."] if any(kinds) else []
         if self.label:
             notes.append(f"With {self.label}.")
         if self.header.is_pilot:

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from replicate.planning.claims import NOT_PARAMETERS, Claim, Selector, listed
+from replicate.planning.sampling import SEEDS_PER_SETTING
 from replicate.verdicts.choosing import Chooser
 from replicate.verdicts.items import ItemSample, ItemScores
 from replicate.verdicts.results import as_label
@@ -33,6 +34,8 @@ class Sample:
     seeds: frozenset[Any]  # those that have a run, with a value or without
     run_ids: Mapping[Any, str]  # by seed: a run behind its value
     by_value: "pd.Series[float] | None" = None  # the mean at each value of `mean_over`
+    # With `across` or `average`: seeds × the values of the axis. `across` makes `values` its means.
+    runs: pd.DataFrame = field(default_factory=pd.DataFrame)
     items: ItemSample | None = None  # with a row for each of `values`
     holds_items_fixed: bool = False  # the metric has items, but these values do not
     choice: Selector | None = None  # what its last seed was read at, if earlier ones chose that
@@ -55,6 +58,7 @@ class Samples:
         self.lacking: set[str] = set()  # finished, but without the value
         self.failed: set[str] = set()
         self.lacks_winner = False  # in one of a search's repeats
+        self.seeds_per_value = 1  # of `across`
         self.is_short = False  # of runs for the seeds asked for
 
     @property
@@ -83,7 +87,12 @@ class Samples:
         """
         header, paired = self._header, self._claim.paired
         do_seeds_match = not header.source or len({one.seeds for one in others}) == 1
-        if not do_seeds_match and paired is not False and header.unit not in ("seed", "run"):
+        if (
+            not do_seeds_match
+            and paired is not False
+            and not self._claim.across
+            and header.unit not in ("seed", "run")
+        ):
             self._refuse_partly_shared(others)
         if do_seeds_match and (header.has_seeds if paired is None else paired):
             return None
@@ -95,8 +104,31 @@ class Samples:
         if (key := repr(sorted(selector.items()))) not in self.taken:
             condition = {name: selector[name] for name in selector if name not in NOT_PARAMETERS}
             metric = selector.get("metric", self._claim.metric)
-            self.taken[key] = self._sample(condition, metric, selector.get("step"))
+            sample = self._sample_across if self._claim.across else self._sample
+            self.taken[key] = sample(condition, metric, selector.get("step"))
         return self.taken[key]
+
+    def points(self, where: Selector) -> pd.DataFrame:
+        """Give each run's `a` and `b` of a correlation, and the `unit` whose luck it shares."""
+        claim, scores, columns = self._claim, self.scores, {}
+        rows = self._select({key: one for key, one in where.items() if key not in NOT_PARAMETERS})
+        for key, name, side in zip("ab", claim.correlated, (claim.a, claim.b), strict=True):
+            step = (where | (side or {})).get("step")
+            if step == "best":
+                raise NotTestableError('correlates takes no step "best"')
+            columns[key] = values = self._read(rows, name, step, self._criterion(step))
+            self._note_unscored(rows, values)
+        seeds = scores.seeds[rows]
+        units = (
+            seeds // SEEDS_PER_SETTING if self._header.study.sample else self.units(pd.Index(seeds))
+        )
+        has_units = self._header.has_seeds and claim.paired is not False
+        points = pd.DataFrame(columns | {"unit": units if has_units else rows}).dropna()
+        for key, name in zip("ab", claim.correlated, strict=True):
+            means = points.groupby("unit")[key].mean()
+            self.observed += means.items()
+            self.taken[f"{key} {where}"] = Sample({}, name, None, means, frozenset(means.index), {})
+        return points
 
     def unscored(self) -> list[str]:
         """Say what became of the runs without a score."""
@@ -124,6 +156,35 @@ class Samples:
                 f"only one side has {self._header.unit} {', '.join(map(str, lone[:5]))}: give the "
                 "other side a row for each, or remove them"
             )
+
+    def _sample_across(self, condition: Selector, metric: str, step: Any) -> Sample:
+        """Make each value of the axis one unit, which stands for the mean of its runs."""
+        axis, seen, samples = self._claim.across or "", len(self.observed), {}
+        for value in self.planned_values(axis):
+            if len(self.scores.rows_at({**self._setting, **condition, axis: value})):
+                samples[value] = self._sample(condition | {axis: value}, metric, step)
+        if not samples:
+            self._select(condition)
+            raise NotTestableError(f"there are no runs with a {axis}")
+        # A sample's settings have seeds of their own, which would make the table huge.
+        by_seed = {
+            value: one.values.rename(lambda seed: seed % SEEDS_PER_SETTING)
+            if self._header.study.sample
+            else one.values
+            for value, one in samples.items()
+        }
+        runs = pd.DataFrame(by_seed).reindex(columns=self.planned_values(axis))
+        absent = [value for value in runs if value not in samples]
+        self.lacking.update(f"{condition} {value}" for value in absent)
+        means = runs.mean().astype(float)
+        if self._claim.diverged_as is not None:
+            means = means.mask(means.index.isin(absent), self._claim.diverged_as)
+        # A look is known by each value's first run, which more seeds leave as it is.
+        self.observed[seen:] = [(value, one.iloc[0]) for value, one in by_seed.items() if len(one)]
+        self.seeds_per_value = max(
+            self.seeds_per_value, *(len(one.seeds) for one in samples.values())
+        )
+        return Sample(condition, metric, step, means.dropna(), frozenset(runs), {}, runs=runs)
 
     def _sample(self, condition: Selector, metric: str, step: Any) -> Sample:
         claim, scores, by = self._claim, self.scores, self._criterion(step)
@@ -164,6 +225,7 @@ class Samples:
             seeds=frozenset(scores.seeds[selected]),
             run_ids=dict(zip(scores.seeds[rows], scores.run_ids[rows], strict=True)),
             by_value=self._means_by_value(rows, values) if claim.mean_over else None,
+            runs=self._by_seed_and_value(rows, values) if claim.average else pd.DataFrame(),
             items=items.sample(scores.run_ids[rows], positions) if items else None,
             holds_items_fixed=bool(scores.items(metric) and not items),
             choice=choice,
@@ -223,7 +285,7 @@ class Samples:
         items, run_ids = self.scores.items(metric), self.scores.run_ids[rows]
         if not (items and step in (None, "last") and items.covers(run_ids)):
             return None
-        if self._claim.over_items is False:
+        if self._claim.over_items is False or self._claim.across or self._claim.average:
             return None
         if len(rows) and self._claim.kind != "mcnemar":
             reported, of_items = values.mean(), items.means_of(run_ids).mean()
@@ -252,6 +314,15 @@ class Samples:
             self.lacking.update(scores.run_ids[rows[is_partial]])
         is_whole = np.bincount(positions, ~np.isnan(values))[positions] == runs_per_seed
         return rows[is_whole], values[is_whole]
+
+    def _by_seed_and_value(self, rows: Rows, values: Floats) -> pd.DataFrame:
+        by_row, seeds = pd.Series(values, rows), self.scores.seeds
+        cells = self.scores.split(rows, self._claim.mean_over).items() if len(rows) else ()
+        columns = {
+            point if point[1:] else point[0]: by_row[own].set_axis(seeds[own])
+            for point, own in cells
+        }
+        return pd.DataFrame(columns)
 
     def _means_by_value(self, rows: Rows, values: Floats) -> "pd.Series[float]":
         by_row = pd.Series(values, rows)

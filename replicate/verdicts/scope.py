@@ -2,6 +2,9 @@
 
 from functools import reduce
 from operator import add
+from typing import Any
+
+import pandas as pd
 
 from replicate.planning.claims import Claim
 from replicate.planning.header import Header
@@ -10,10 +13,18 @@ from replicate.verdicts.parts import Part, describe, name_units
 from replicate.verdicts.samples import Sample, Samples
 
 
-def describe_scope(claim: Claim, part: Part, samples: Samples) -> list[str]:
+def describe_scope(claim: Claim, part: Part, samples: Samples, rival: str | None) -> list[str]:
     """`part` is the comparison that the verdict shows."""
     header = samples.scores.results.header
     phrases = [_luck(part, header), _average(claim, part, samples), _choice(claim, part, samples)]
+    if part.effects is not None and len(effects := part.effects["effect"]):
+        units, worst = name_units(claim.across or ""), worst_value(claim, effects)
+        closest = f"against the closest rival, {rival}, " if rival else ""
+        phrases[:2] = [
+            f"it says what holds in most {units} like these, whatever the size of the effect",
+            f"{closest}the median effect is {effects.median():.3g}, and the worst is "
+            f"{effects[worst]:.3g}, at {claim.across} {worst}",
+        ]
     if header.study.search and not header.counts_searches:
         phrases.append("it is about the settings that one search found, and not about the methods")
     if header.overrides:
@@ -21,8 +32,18 @@ def describe_scope(claim: Claim, part: Part, samples: Samples) -> list[str]:
     return list(filter(None, phrases))
 
 
+def worst_value(claim: Claim, effects: "pd.Series[float]") -> Any:
+    """Find the value of `across` whose effect goes furthest against the claim."""
+    badness = (
+        (effects - (claim.value or 0)).abs() if claim.kind == "about" else -claim.sign * effects
+    )
+    return badness.idxmax()
+
+
 def _luck(part: Part, header: Header) -> str:
     units, fixed = name_units(header.unit), "the settings"
+    if header.study.sample:
+        return "it generalises over the settings of its space, and their seeds"
     if header.counts_searches:
         units, fixed = "searches and their seeds", "the spaces and the budget"
     if part.items == "counted":
@@ -36,7 +57,8 @@ def _average(claim: Claim, part: Part, samples: Samples) -> str:
     if not claim.mean_over:
         return ""
     counts = (f"{len(samples.planned_values(name))} values of {name}" for name in claim.mean_over)
-    phrase = f"it is a mean over these {' and '.join(counts)}"
+    mean = "an interquartile mean" if claim.average else "a mean"
+    phrase = f"it is {mean} over these {' and '.join(counts)}"
     weighted = [weight * one.by_value for weight, one in part.terms if one.by_value is not None]
     if not weighted:
         return phrase

@@ -62,7 +62,7 @@ class S3Server:
         ports = dict(zip(names, free_ports(len(names)), strict=True))
         self._command = [
             weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3",
-            "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=40",
+            "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200",
             "-s3.port.iceberg=0", f"-s3.config={folder}/keys.json",
             *(f"-{name}={port}" for name, port in ports.items()),
         ]  # fmt: skip

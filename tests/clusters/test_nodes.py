@@ -11,9 +11,11 @@ import torch
 
 import replicate as api
 import trainables
+from replicate.storage.locations import place
 from tests import fake_gpus, needs
 from tests.clusters.servers import RayCluster
 from tests.lab import write
+from tests.models.own import test_long_runs as long_runs
 from tests.processes import quiet_ray_environment, start_grid, wait_until
 
 AUTOSCALING = """
@@ -182,3 +184,50 @@ def test_a_node_that_joins_later_with_an_unusable_gpu_trains_nothing_on_its_cpus
         cluster.add_node("--num-gpus=1", **fake_gpus.install(tmp_path / "gpus", "old"))
         status, printed = driver.finish()
     assert (status, "is refused: GPU 0 (Pretend 24GB) has driver 535.1" in printed) == (2, True)
+
+
+def test_a_command_goes_on_elsewhere_from_its_checkpoint_on_s3_and_its_large_file_arrives(
+    replicate, saved, cluster, s3, tmp_path_factory
+):
+    needs.namespaces()
+    store, gate = "s3://lab/resumed", tmp_path_factory.mktemp("gate") / "gate"
+    large = 'open("large.bin", "ab").write(bytes([epoch]) * 5_000_000); '
+    long_runs.write(save=large + long_runs.SAVE, gate=gate)
+    gate.write_text("4")
+    first = cluster.add_node(hidden=Path.cwd())
+    options = ["--address", cluster.address, "--store", store, "--checkpoint-seconds", 0]
+    with start_grid("s.toml", *options, keep_ray_variables=True) as driver:
+        checkpoints = place(store) / "_store/checkpoints"
+        driver.wait_until(lambda: any(name.endswith(".json") for name in checkpoints.entries()))
+        cluster.remove(first)
+        gate.write_text("99")
+        cluster.add_node(hidden=Path.cwd())
+        status, printed = driver.finish()
+    results = api.load(f"{store}/s")
+    assert (status, results.curves.start.tolist()) == (0, [0] * 4 + [4] * 4), printed
+    weights = (place(results.runs.run_folder[0]) / "large.bin").read()
+    assert weights == b"".join(bytes([epoch]) * 5_000_000 for epoch in range(1, 9))
+    assert not checkpoints.sizes()
+
+
+def test_a_node_sees_what_compiled_code_reads_and_a_file_travels_or_is_named(
+    replicate, saved, cluster, tmp_path_factory
+):
+    needs.namespaces()
+    (shared := tmp_path_factory.mktemp("shared") / "n_0.txt").write_text("1")
+    model = f"""
+        import os, subprocess
+        def train(seed):
+            base = int(subprocess.check_output(["cat", "{shared.parent}/n_" + str(seed) + ".txt"]))
+            more = int(open("local.txt").read()) if os.path.exists("local.txt") else 0
+            return {{"x": base + more}}
+        """
+    cluster.add_node(hidden=Path.cwd())
+    command = ["run", "lab/mine.toml", "--address", cluster.address]
+    write(model, **{"local.txt": "4"})
+    status, printed = replicate(*command)
+    assert (status, "local.txt" in printed, "include" in printed) == (1, True, True), printed
+    write(model, 'include = ["local.txt"]')
+    assert (replicate(*command)[0], api.load("results/mine").runs.x[0]) == (0, 5)
+    shared.write_text("2")
+    assert f"{shared} has changed" in replicate(*command, "--dry-run")[1]

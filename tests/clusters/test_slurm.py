@@ -10,6 +10,7 @@ import pytest
 import replicate as api
 from tests import fake_gpus, needs
 from tests.clusters.machines import network
+from tests.models.own import test_long_runs as long_runs
 from tests.processes import wait_until
 
 SCRIPT = Path(api.__file__).parents[1] / "deploy/slurm.sh"
@@ -147,3 +148,29 @@ def test_when_ray_does_not_start_on_a_node_the_log_says_where_and_why(slurm, stu
         slurm.machines[1].run("rm -r /run/python/*")
     assert state == "FAILED"
     assert re.search(r"Ray did not start on two:.*libstdc\+\+ is too old", log, re.S), log
+
+
+def test_a_run_longer_than_the_time_limit_is_warned_saves_and_ends_in_the_requeued_job(
+    slurm, replicate
+):
+    long_runs.write(preamble=long_runs.ON_SIGTERM, save="")
+    Path("gate").write_text("3")
+    job = slurm.submit("--time=30 --signal=B:USR1@60", "s.toml")
+    wait_until(Path("gate.reached").exists)
+    slurm.run(f"scontrol update JobId={job} EndTime=now+59")
+    wait_until(lambda: "PENDING" in slurm.run(f"squeue --noheader --jobs={job} --format=%T"))
+    Path("gate").write_text("99")
+    slurm.run(f"scontrol update JobId={job} TimeLimit=30 StartTime=now")
+    state, log = slurm.finish(job)
+    assert (state, "queued again" in log) == ("COMPLETED", True), log
+    assert api.load("results/s").curves.start.tolist() == [0] * 3 + [3] * 5
+
+
+def test_a_job_that_has_made_no_progress_is_not_queued_again(slurm, replicate):
+    long_runs.write(save="")
+    Path("gate").write_text("3")
+    job = slurm.submit("", "s.toml")
+    wait_until(Path("gate.reached").exists)
+    slurm.run(f"scancel --batch --signal=USR1 {job}")
+    state, log = slurm.finish(job)
+    assert (state, "not queued again" in log) == ("FAILED", True), log

@@ -12,7 +12,9 @@ import pytest
 from tests import lab
 from tests.processes import start_grid, stored_ids, wait_until
 
-pytestmark = pytest.mark.parametrize("executor", ["local", "tune"])
+pytestmark = pytest.mark.parametrize(
+    "executor", ["local", pytest.param("tune", marks=pytest.mark.slow)]
+)
 
 
 def test_every_run_gets_one_outcome_and_one_that_kills_its_worker_fails_alone(

@@ -22,6 +22,7 @@ from trainables.worker.execution import SECONDS_KEY
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' sockets and memory")
+@pytest.mark.slow
 def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
     study = ["theta_lambda", "--seeds", 2, "--set", "theta=0,0.9", "--set", "lambda=0,0.4"]
     addresses, heads, worker_bytes, libraries = set(), {}, [0], set()
@@ -70,6 +71,7 @@ def test_embedded_ray_is_private_quiet_and_leaves_nothing(replicate):
     assert not imported & {"ray", "numba", "torch", "matplotlib", "optuna"}
 
 
+@pytest.mark.slow
 def test_a_killed_long_run_goes_on_from_its_checkpoint_to_the_same_result(
     replicate, request, saved
 ):

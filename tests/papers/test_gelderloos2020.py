@@ -9,6 +9,7 @@ from safetensors import safe_open
 
 import replicate as api
 from analysis.gelderloos import published, rates
+from replicate import load
 from replicate.reporting import text_tables
 
 FOLDER = Path("results/lr_search")
@@ -166,3 +167,37 @@ def test_claims_that_need_the_papers_training_are_not_testable_on_fewer_scenes(
         line for line in saved["figure4_overlap"].axes[0].lines if line.get_linestyle() == "--"
     ]
     assert dashed[0].get_ydata()[[0, 1, 40]] == pytest.approx([0.33635, 0.5717, 0.74785])
+
+
+SMALL = [
+    "--seeds",
+    "1",
+    "--set",
+    "epochs=1",
+    "--set",
+    "hidden=8",
+    "--set",
+    "embedding=8",
+    "--set",
+    "selection=random",
+]
+
+
+def test_the_papers_procedure_replicates_the_rate_that_it_finds(replicate, computed, saved):
+    assert replicate("run", "curiosity_paper", *SMALL)[0] == 0
+    results = load("results/curiosity_paper")
+    best = results.candidates.sort_values("candidate_score").lr.iloc[-1]
+    assert sorted(results.candidates.lr) == [0.00001, 0.0001, 0.001, 0.01, 0.1]
+    assert results.runs.lr.tolist() == [best]
+    marks = [
+        line.get_xdata()[0]
+        for line in saved["figure4_overlap"].axes[0].lines
+        if line.get_marker() == "D"
+    ]
+    assert max(marks) == 0  # as these epochs are shorter than the paper's
+
+
+def test_a_stored_grid_that_chose_another_rate_is_named(replicate, computed, saved):
+    replicate("run", "lr_search", *SMALL, "--set", "lr=0.01,0.00001")
+    printed = replicate("run", "curiosity_seeds", *SMALL, "--dry-run")[1]
+    assert "trains at 0.001, the paper's rate, but lr_search chose 0.01" in printed

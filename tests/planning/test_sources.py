@@ -72,6 +72,7 @@ def test_one_models_metric_leaves_anothers_parameter_alone():
         assert (set(table.lr.dropna()), set(table.reported_lr.dropna())) == ({1, 2}, {7})
 
 
+@pytest.mark.slow
 def test_an_edit_recomputes_or_is_accepted_for_its_own_model_alone(replicate, computed):
     study(STUDY.replace("seeds = 3", "seeds = 1"))
     run()
@@ -150,6 +151,7 @@ def rule(outputs, targets):
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_papers_own_rule_as_a_hook_gives_the_shipped_result(
     replicate, computed, saved, model, hook, metric, figure
 ):
@@ -193,3 +195,44 @@ def test_models_and_data_sets_take_turns_on_one_import(computed):
     runs = run().runs
     assert (runs.value.tolist(), runs.template.nunique()) == ([1, 2] * 10, 1)
     assert [one.seed for one in computed[:4]] == [0] * 4
+
+
+HOOKS = """
+import numpy as np
+def gate(shares, label, theta, state, floor=0.0):
+    return shares.argmax() if shares[label] < floor else label
+def bursts(keywords, n_keywords, lambda_, rng, length: int = 5):
+    is_wrong = np.repeat(rng.random(len(keywords)) < lambda_, length)[: len(keywords)]
+    return (keywords + is_wrong) % n_keywords
+"""
+
+
+def test_a_gate_and_a_noise_function_take_parameters_that_a_study_sweeps(
+    replicate, computed, saved
+):
+    Path("mine.py").write_text(HOOKS)
+    Path("s.toml").write_text(
+        """
+        model = "nmf"
+        curves = []
+        seeds = 2
+        fixed = { lambda = 0.4, stimuli = 40, rank = 12, noise = "mine.py:bursts", length = 10 }
+        grid = { gate = ["confidence", "mine.py:gate"], floor = [0, 1] }
+        [[claims]]
+        claim = "c"
+        kind = "beats"
+        metric = "overruled"
+        a = { gate = "mine.py:gate" }
+        b = { gate = "confidence" }
+        """
+    )
+    results = api.run("s.toml", quiet=True)
+    runs = results.runs
+    assert (len(computed), results.verdicts.setting.tolist()) == (6, ["floor=0.0", "floor=1.0"])
+    assert (runs.overruled > 0).tolist() == [False, False, True] * 2
+    assert ((runs.wrong_labels % 10 == 0) & (runs.wrong_share == runs.wrong_labels / 40)).all()
+    assert "really wrong" in Path("results/s/report.html").read_text()
+    assert not any(
+        "paper" in line.get_label() for one in saved.values() for line in one.axes[0].lines
+    )
+    assert "Identical" in replicate("rerun", runs.run_id[2])[1]

@@ -60,6 +60,7 @@ def test_the_winner_is_the_best_undiverged_candidate_and_is_replicated_on_new_se
     assert "search" in saved
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_ends_like_a_whole_one_and_a_finished_one_needs_no_sampler(
     replicate, computed, monkeypatch
 ):

@@ -180,6 +180,7 @@ def test_the_nmf_learners_are_tuned_apart_on_validation_items_alone(replicate):
         assert (status, cause in printed) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs_from_its_file_to_a_verdict(replicate):
     replicate("init", "adam_vs_sgd")
     text = shrunk("adam_vs_sgd", ("candidates = 24", "candidates = 2"))

@@ -51,10 +51,10 @@ def test_a_report_that_began_before_a_study_ended_leaves_its_results(replicate, 
     replicate("run", "toy.toml", "--seeds", 1)
     analyse = pipeline.analyse
 
-    def finish_the_study_meanwhile(results):
+    def finish_the_study_meanwhile(*arguments):
         monkeypatch.setattr(pipeline, "analyse", analyse)
         api.run("toy.toml")
-        return analyse(results)
+        return analyse(*arguments)
 
     monkeypatch.setattr(pipeline, "analyse", finish_the_study_meanwhile)
     replicate("report")
@@ -98,13 +98,13 @@ def test_an_unreadable_file_among_the_unsent_is_named(replicate, monkeypatch):
     (file := unsent_folder(store) / "runs/a.parquet").parent.mkdir(parents=True)
     file.touch()
     Path("toy.toml").write_text('model = "toy"')
-    read_bytes = Path.read_bytes
+    open_file = Path.open
 
-    def refuse(path):
+    def refuse(path, *rest, **options):
         if path == file:
             raise PermissionError(13, "Permission denied")
-        return read_bytes(path)
+        return open_file(path, *rest, **options)
 
-    monkeypatch.setattr(Path, "read_bytes", refuse)
+    monkeypatch.setattr(Path, "open", refuse)
     status, printed = replicate("run", "toy.toml")
     assert (status, f"cannot read {file}" in printed, file.exists()) == (1, True, True)

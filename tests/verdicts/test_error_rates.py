@@ -9,6 +9,7 @@ from replicate.verdicts.foreign.convert import convert
 from replicate.verdicts.foreign.layout import Layout
 from replicate.verdicts.judge import judge
 from replicate.verdicts.sequential import Schedule
+from tests.verdicts import resampling
 from tests.verdicts.simulation import go_on_by_hand, rates, verdicts_of
 from tests.verdicts.test_verdicts import A_AND_B, claim, wrap
 
@@ -263,3 +264,20 @@ def test_rare_collapses_mislead_a_mean_as_documented_and_not_the_sign_test(rng):
     scores[:, 1] -= 0.04  # which makes the means equal
     assert power(verdicts_of(scores, BEATS)) == pytest.approx(0.36, abs=0.05)
     assert power(verdicts_of(scores[:FEW_STUDIES], usually)) > 0.9
+
+
+def test_across_keeps_its_level_on_the_skewed_effects_of_real_data_sets(real_data, rng):
+    runs = resampling.published_runs(real_data, ["resnet", "fcn"])
+    assert max(resampling.false_verdicts_across(runs, 12, 600, rng)) <= 0.035
+
+
+def test_the_interquartile_means_interval_covers_at_three_seeds(real_data, rng):
+    runs = resampling.published_runs(real_data, ["resnet", "mlp"])
+    ours, bootstrap, width = resampling.iqm_coverage(runs, 3, 200, rng)
+    assert (ours >= 0.93, ours > bootstrap, width <= 1.5) == (True, True, True), (ours, width)
+
+
+@pytest.mark.parametrize(("correlation", "seeds"), [(0.8, 10), (0.5, 40)])
+def test_a_correlation_at_its_margin_is_seldom_judged(rng, correlation, seeds):
+    errors = resampling.false_correlations(NOISES["normal"], correlation, seeds, 1000, rng)
+    assert max(errors) <= 0.035

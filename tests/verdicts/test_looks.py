@@ -45,6 +45,7 @@ def test_a_settled_claim_keeps_its_look_and_only_an_open_one_gets_seeds(replicat
     assert len(computed) == 36
 
 
+@pytest.mark.slow
 def test_the_course_is_the_same_after_any_interruption(replicate, computed, monkeypatch):
     whole = run(store="whole")
 

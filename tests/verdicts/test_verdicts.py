@@ -48,7 +48,7 @@ def wrap(runs, parameters, claims, curves=EMPTY, items=EMPTY, looks=None, **abou
         is_complete=True,
         **about,
     )
-    return Results("", header, runs, curves, items, EMPTY, EMPTY, EMPTY, EMPTY)
+    return Results("", header, runs, curves, items, *[EMPTY] * 6)
 
 
 def verdict(columns, kind, about=None, **keys):
@@ -301,7 +301,7 @@ CHOSEN = 'where.step = "chosen"\nchosen_by.better = "lower"\nchosen_by.metric = 
         ('kind = "beats"\na = { thta = 1 }\nb = { thta = 0 }', "Did you mean 'theta'?"),
         ('kind = "beats"\na = {}\nb = { metric = "chanse" }', "Did you mean 'chance'?"),
         ('kind = "beats"\na = { theta = [0, 1] }\nb = { theta = 1 }', "select the same runs"),
-        ('kind = "beats"\na = { step = "first" }\nb = {}', 'numbers, "best", "last" or'),
+        ('kind = "beats"\na = { step = "first" }\nb = {}', 'numbers, "best", "last", "chosen"'),
         (f'{SIDES}best_over = ["rnak"]', "Did you mean 'rank'?"),
         (f'{SIDES}where.step = "chosen"', "needs a validation metric"),
         (f'{SIDES}chosen_by = {{ metric = "chance", better = "lower" }}', "nothing to choose"),

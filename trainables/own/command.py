@@ -52,8 +52,7 @@ class Command:
 
     def identity(self, parameters: Mapping[str, Any], seed: int, data_hash: str, code: int) -> str:
         """Hash a run's arguments, however they were spelt, with its seed, data and code."""
-        values = {name: frozen(value) for name, value in parameters.items()}
-        words = self._filled(values, seed, "{data}" if int(data_hash, 16) else None, False)
+        words = self._filled(parameters, seed, "{data}" if int(data_hash, 16) else None, False)
         return hash_bytes(json.dumps([words, seed, data_hash, code]).encode())[:16]
 
     def prepare(self) -> None:
@@ -69,9 +68,8 @@ class Command:
     def _filled(
         self, parameters: Mapping[str, Value], seed: int, data: str | None, is_resumed: bool
     ) -> list[str]:
-        return fill_in(
-            self.words, {"resumed": is_resumed, **parameters, "seed": seed, "data": data}
-        )
+        values = {name: frozen(value) for name, value in parameters.items()}
+        return fill_in(self.words, {"resumed": is_resumed, **values, "seed": seed, "data": data})
 
 
 def placeholders(words: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
-from trainables.contract import RESERVED, Context, DataInfo, Model, Parameter, Result, Run
+from trainables.contract import NO_DATA, RESERVED, Context, DataInfo, Model, Parameter, Result, Run
 from trainables.errors import InputError
 from trainables.hashing import hash_file, hash_folder
 from trainables.own import step_log
@@ -70,7 +70,7 @@ class FunctionModel(Model[Values, Path | None]):
         if path is None:
             if self._signature.data == "required":
                 raise InputError(f"{self.name} takes data: set `data` in the study, or use --data.")
-            return None, DataInfo("0" * 16, "the model's own data", None)
+            return None, DataInfo("0" * 16, NO_DATA, None)
         if self._signature.data == "none":
             raise InputError(f"{self.name} has no argument named data, so it cannot get {path}.")
         if path.is_dir():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from replicate.verdicts import statistics
 from replicate.verdicts.foreign import column_names, repeats, shapes, status
 from replicate.verdicts.foreign.cells import (
     as_complete_numbers,
@@ -47,6 +48,10 @@ def convert(table: pd.DataFrame, layout: Layout, extra_metrics: Sequence[str] = 
     )
     table, notes = with_values_from_names(shapes.from_column_per_method(table, layout), layout)
 
+    if _iterations_are_runs(table, layout, their_names):
+        table, their_names = table.rename(columns={"step": "seed"}), {"seed": their_names["step"]}
+        notes.append(f"each {their_names['seed']} is taken for a run, as the scores do not drift")
+
     rows = _Rows(table, layout, extra_metrics, their_names)
     rows.drop_retried_runs()
     rows.drop_repeated_steps()
@@ -57,6 +62,27 @@ def convert(table: pd.DataFrame, layout: Layout, extra_metrics: Sequence[str] = 
         notes.append(f"runs end at different steps, from {ends.min():g} to {ends.max():g}")
     parameters = {name: rows.ours[name].drop_duplicates().tolist() for name in rows.parameters}
     return Converted(runs, curves, parameters, rows.unit, rows.has_seeds, rows.notes + notes)
+
+
+def _iterations_are_runs(table: pd.DataFrame, layout: Layout, their_names: dict[str, str]) -> bool:
+    """An iteration may be a step or a repetition. Over many data sets, steps would show a drift."""
+    is_open = layout.has_tasks and not layout.step and "seed" not in table
+    if not (is_open and column_names.is_a(column_names.ITERATIONS, their_names.get("step", ""))):
+        return False
+    keys = [name for name in layout.parameters if name in table]
+    metrics = [name for name in layout.metrics if name in table]
+    if not (keys and metrics) or table.duplicated([*keys, "step"]).any():
+        return False
+    rows = table[keys].assign(step=as_numbers(table["step"]), score=as_numbers(table[metrics[0]]))
+    scores = rows.pivot(index="step", columns=keys, values="score")
+    trends = (
+        scores.loc[:, scores.nunique() > 1]
+        .rank()
+        .corrwith(scores.index.to_series().rank())
+        .dropna()
+    )
+    drift = statistics.mean_of(trends)
+    return drift.n > 1 and abs(drift.value) < 4 * drift.error
 
 
 class _Rows:

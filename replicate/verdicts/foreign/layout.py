@@ -23,6 +23,7 @@ class Layout:
     seed: str | None = None
     step: str | None = None
     ignored: Sequence[str] = ()
+    has_tasks: bool = False  # whether all claims speak of many data sets
 
     @classmethod
     def of(cls, claims: Sequence[Claim], by: Sequence[str], **columns: Any) -> "Layout":
@@ -31,13 +32,14 @@ class Layout:
             for selector in claim.selectors.values():
                 for name, values in selector.items():
                     parameters.setdefault(name, []).extend(listed(values))
-            for name in claim.pooled:
+            for name in [*claim.pooled, *filter(None, [claim.across])]:
                 parameters.setdefault(name, [])
             if claim.over:
                 parameters.setdefault(claim.over, []).append(claim.at)
         metrics = [name for claim in claims for name in claim.needed_metrics]
         parameters = {key: one for key, one in parameters.items() if key not in NOT_PARAMETERS}
         layout = cls(parameters, list(dict.fromkeys(metrics)), **columns)
+        layout.has_tasks = all(claim.axis for claim in claims)
         if taken := {*parameters, *metrics} & {*OUR_COLUMNS, layout.seed, layout.step}:
             raise InputError(
                 f"a claim cannot select by {min(taken)}, or measure it. Rename the column."

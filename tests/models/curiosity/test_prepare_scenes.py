@@ -215,6 +215,7 @@ def test_missing_and_shrunken_pictures_are_named(replicate, entities, monkeypatc
     assert "2.jpg" in refusal(replicate, "raw")
 
 
+@pytest.mark.slow
 def test_the_recipe_gives_the_papers_pairs(real_data, tmp_path):
     with tarfile.open(real_data / "flickr30k-entities-annotations.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -227,6 +228,7 @@ def test_the_recipe_gives_the_papers_pairs(real_data, tmp_path):
     assert by_image[0].values.tolist() == by_image[1].values.tolist()
 
 
+@pytest.mark.slow
 def test_real_scenes_have_their_documented_baselines(replicate, real_data):
     assert replicate("prepare", "scenes", real_data / "scenes", "out.parquet")[0] == 0
     scenes = read_scenes(Path("out.parquet"))

@@ -109,7 +109,7 @@ def test_each_way_to_end_badly_has_its_cause():
     if how != "silent":
         print('{"loss": 1}')
     if how == "nan":
-        print('{"loss": NaN}')
+        print('{"loss": NaN}\\n' * 3)
     if how in ("nan", "hang"):
         time.sleep(60)
     if how == "raise":
@@ -120,8 +120,14 @@ def test_each_way_to_end_badly_has_its_cause():
     rest = 'grid.how = ["nan", "hang", "raise", "exit", "silent"]'
     study("python fit.py {how}", rest, **{"fit.py": script})
     runs = run(timeout=2).runs
-    assert runs.status.tolist() == ["diverged", *["failed"] * 4]
-    causes = ["nan at step 2", "timeout of 2", 'lab/fit.py", line 11', "1: no GPU", "no metric"]
+    assert runs.status.tolist() == ["diverged", *["failed"] * 3, "ok"]
+    causes = [
+        "nan in 3 reports running",
+        "timeout of 2",
+        'lab/fit.py", line 11',
+        "1: no GPU",
+        "No metric",
+    ]
     for cause, error in zip(causes, runs.error, strict=True):
         assert cause in error
 
@@ -163,6 +169,7 @@ def test_each_kind_of_value_in_a_command(value, filled):
     assert fill_in(words, {"x": value}) == shlex.split(filled)
 
 
+@pytest.mark.slow
 def test_the_shipped_example_needs_no_data(replicate):
     assert replicate("init", "spoken_digits")[0] == 0
     results = api.run("spoken_digits.toml", seeds=2, quiet=True)

@@ -116,7 +116,7 @@ def test_status_and_report_need_no_code_and_a_non_finite_metric_diverges(replica
     found = run()
     Path("lab/my model.py").unlink()
     assert found.runs.status.tolist() == ["ok", "diverged"]
-    assert found.runs.error[1] == "loss is inf at step 2"
+    assert found.runs.error[1] == "the final loss is inf"
     assert replicate("report")[0] == 0
 
 
@@ -238,6 +238,7 @@ assert replicate.load("results/mine").runs.equals(second.runs)
 """
 
 
+@pytest.mark.slow
 def test_a_notebook_with_its_own_ray_and_analysis_module_runs_a_study_twice(tmp_path):
     write(
         "import analysis, os\ndef train(seed):\n"

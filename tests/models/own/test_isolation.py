@@ -12,7 +12,6 @@ import pytest
 from tests.lab import outside, run, write
 from tests.processes import is_alive, wait_until
 from trainables.own.preloading import leading_imports
-from trainables.worker.isolation import KEPT_AT_EACH_END
 
 pytestmark = pytest.mark.usefixtures("replicate", "saved", "computed")
 
@@ -259,7 +258,7 @@ def test_a_long_log_keeps_its_start_and_end(replicate):
     log = replicate("logs", run().runs.run_id[1])[1]
     assert log.startswith("on import\nxxx")
     assert log.endswith("xxx\nfrom a child\n")
-    assert f"[{10**6 + 24 - 2 * KEPT_AT_EACH_END:,} bytes are left out here]" in log
+    assert len(log) == 10**6 + 24
 
 
 def test_keep_chooses_files_and_none_is_dropped_unsaid(replicate, computed):
@@ -267,12 +266,13 @@ def test_keep_chooses_files_and_none_is_dropped_unsaid(replicate, computed):
         import os
         def train(seed):
             os.mkdir("out")
-            for name, size in (("out/best.pt", 1), ("huge.pt", 2**30 + 1), (".notes", 0)):
+            for name, size in (("out/best.pt", 1), (".notes", 0)):
                 open(name, "w").truncate(size)
+            os.symlink("out/best.pt", "link.pt")
             return {"score": 1}
         """
     write(model, 'keep = ["*.pt"]')
-    assert "huge.pt is not kept, as it is larger" in replicate("run", "lab/mine.toml")[1]
+    assert "link.pt is not kept, as it is a link" in replicate("run", "lab/mine.toml")[1]
     first = run().runs.run_folder.item()
     write(model)
     assert files_of(run().runs.run_folder.item()).keys() == {"out/best.pt", ".notes"}

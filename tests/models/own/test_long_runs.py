@@ -47,9 +47,9 @@ MODELS = {
 }
 
 
-def write(kind="command", preamble="", save=SAVE, resume="resume = true"):
+def write(kind="command", preamble="", save=SAVE, resume="resume = true", gate="gate"):
     Path("t.py").write_text(
-        COUNTING.format(gate=Path("gate").absolute(), preamble=preamble, save=save)
+        COUNTING.format(gate=Path(gate).absolute(), preamble=preamble, save=save)
     )
     Path("s.toml").write_text(f"{MODELS[kind]}\n{resume}")
 

@@ -43,6 +43,7 @@ def define(source, name="<stdin>"):
     return scope["train"]
 
 
+@pytest.mark.slow
 def test_a_function_without_source_gets_a_verdict_and_is_reused(replicate, computed, monkeypatch):
     claim = {"claim": "c", "kind": "beats", "metric": "score", "a": {"lr": 1}, "b": {"lr": 0.5}}
     study = {"seeds": 5, "grid": {"lr": (0.5, 1)}, "claims": [claim], "quiet": True}

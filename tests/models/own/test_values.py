@@ -149,6 +149,7 @@ def test_workers_on_a_node_share_one_copy_that_came_in_parcels(monkeypatch, tmp_
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+@pytest.mark.slow
 def test_cores_per_run_reach_its_libraries_and_rerun_but_not_its_id(
     replicate, computed, monkeypatch
 ):

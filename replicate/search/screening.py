@@ -1,0 +1,103 @@
+"""Draws a study's [sample] of settings, and keeps those that fit its known values."""
+
+import json
+import math
+import statistics
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from replicate.planning.plan import Condition, Plan
+from replicate.planning.sampling import AXIS, FEWEST_KEPT, Fit, Sampling, fit_seeds
+from replicate.reuse.ledger import Ledger
+from replicate.search.points import Point, UnitCube, rounded
+from trainables.contract import Run
+from trainables.errors import InputError, unknown_name
+
+
+@dataclass
+class Setting:
+    """One drawn point, and what it has given for each fit so far."""
+
+    number: int
+    values: Point
+    found: list[float | None] = field(default_factory=list)  # None where a run diverged
+    fits: bool = True  # so far
+
+
+def draw(sampling: Sampling) -> list[Point]:
+    """Take the first points of Sobol's sequence, so that a larger sample begins with these."""
+    from scipy.stats import qmc  # which takes a second to import
+
+    with warnings.catch_warnings(action="ignore"):  # that a power of two would be more even
+        rows = qmc.Sobol(len(sampling.space), scramble=False).random(sampling.settings + 1)[1:]
+    return [rounded(point, sampling.space) for point in UnitCube(sampling.space).points(rows)]
+
+
+class Screening:
+    """The fits, as far as the ledger's records take them. Each sees only the settings left."""
+
+    def __init__(self, plan: Plan, sampling: Sampling, ledger: Ledger) -> None:
+        self.sampling, self._plan, self._ledger = sampling, plan, ledger
+        self.settings = [Setting(*point) for point in enumerate(draw(sampling))]
+        self.runs: dict[str, tuple[Run[Any], Condition]] = {}
+        self._fits_done = 0
+
+    @property
+    def is_over(self) -> bool:
+        return self._fits_done == len(self.sampling.fit)
+
+    @property
+    def kept(self) -> list[Setting]:
+        return [setting for setting in self.settings if setting.fits]
+
+    @property
+    def has_too_few(self) -> bool:
+        return self.is_over and len(self.kept) < (FEWEST_KEPT if self._plan.study.claims else 1)
+
+    def replay(self) -> None:
+        """Go on until all fits are done, or one needs a run."""
+        for fit in self.sampling.fit[self._fits_done :]:
+            settings = self.kept
+            runs = [self._runs_for(fit, setting) for setting in settings]
+            self._ledger.track(everything := [run for some in runs for run in some])
+            if not all(map(self._ledger.is_stored, everything)):
+                return
+            for setting, some in zip(settings, runs, strict=True):
+                setting.found.append(found := self._mean(fit, some))
+                setting.fits = fit.accepts(found)
+            self._fits_done += 1
+
+    def kept_conditions(self) -> list[Condition]:
+        kept = [] if self.has_too_few else self.kept
+        return [self._with(one, setting, {}) for setting in kept for one in self._plan.conditions]
+
+    def _runs_for(self, fit: Fit, setting: Setting) -> list[Run[Any]]:
+        where, distinct = fit.where, {}
+        for one in self._plan.conditions:
+            if where.get("variant", one.variant) == one.variant and all(
+                where.get(name, label) == label for name, label in one.labels.items()
+            ):
+                condition = replace(self._with(one, setting, where), wants_curve=False)
+                distinct[condition.source, repr(condition.values)] = condition
+        if not (conditions := list(distinct.values())):
+            raise InputError(f"the fit of {fit} matches no condition of the study.")
+        runs = self._plan.make_runs(conditions, fit_seeds(setting.number, fit.seeds))
+        pairs = zip(runs, conditions * fit.seeds, strict=True)
+        self.runs |= {run.id: (run, condition) for run, condition in pairs}
+        return runs
+
+    def _mean(self, fit: Fit, runs: list[Run[Any]]) -> float | None:
+        values = []
+        for record in (self._ledger.records[run.id] for run in runs):
+            metrics = json.loads(record.metrics)
+            if record.status == "ok" and not isinstance(metrics.get(fit.metric), int | float):
+                raise InputError(record.error or unknown_name("metric to fit", fit.metric, metrics))
+            values.append(metrics.get(fit.metric, math.nan))
+        return statistics.fmean(values) if all(map(math.isfinite, values)) else None
+
+    def _with(self, condition: Condition, setting: Setting, changes: Point) -> Condition:
+        changed = condition.changed(self._plan.sources[condition.source], setting.values | changes)
+        return replace(
+            changed, labels={AXIS: setting.number, **condition.labels}, setting=setting.number
+        )
