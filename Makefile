@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run test test-slow test-gpu lint benchmark install .venv-pictures
+.PHONY: run test test-slow test-versions test-gpu lint benchmark install .venv-pictures
 
 run: .venv/installed-speech
 	$(BIN)/python -m replicate.grid theta_lambda $(ARGS)
@@ -12,6 +12,10 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(PYTEST) -m slow $(ARGS)
+
+test-versions: .venv-lowest/installed .venv-newest/installed
+	.venv-lowest/bin/python -m pytest tests/test_versions.py $(ARGS) & lowest=$$!; \
+	.venv-newest/bin/python -m pytest tests/test_versions.py $(ARGS) && wait $$lowest
 
 test-gpu: .venv/installed-dev
 	@$(BIN)/python -m tests.find_gpu
@@ -36,6 +40,19 @@ install: .venv/installed-dev
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	@touch .venv/installed-speech $@ # every extra here includes speech
+
+# Neither has PyTorch, which would take several GB each.
+WITHOUT_TORCH = echo torch | $(BIN)/uv pip install --quiet --python $(@D)/bin/python --excludes /dev/stdin --editable .
+
+.venv-lowest/installed: pyproject.toml | .venv/installed-dev
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(WITHOUT_TORCH) --resolution lowest-direct 'pytest>=8' 'hypothesis>=6.100'
+	@touch $@
+
+.venv-newest/installed: pyproject.toml constraints.txt | .venv/installed-dev
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.14
+	$(WITHOUT_TORCH) --constraint constraints.txt pytest hypothesis
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) deploy/check_python.py

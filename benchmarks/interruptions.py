@@ -61,7 +61,8 @@ def compare(name):
     is_same = resumed.curves.reindex(columns=names).equals(whole.curves[names])
     print(
         f"{name}: {hits} interruptions, {resumed.runs.resumes[0]} resumes; "
-        f"{len(resumed.curves)} of {len(whole.curves)} steps; {', '.join(names)} {'identical' if is_same else 'DIFFERENT'}"
+        f"{len(resumed.curves)} of {len(whole.curves)} steps; "
+        f"{', '.join(names)} {'identical' if is_same else 'DIFFERENT'}"
     )
     if not is_same:
         print(

@@ -39,7 +39,8 @@ cuda = SimpleNamespace(
     get_device_name=lambda index=0: "Pretend 24GB",
     mem_get_info=lambda index: (GIB // 2 if state(index) == "full" else 23 * GIB, 24 * GIB),
     get_device_properties=lambda index: SimpleNamespace(total_memory=24 * GIB),
-    set_per_process_memory_fraction=lambda fraction: None,
+    caps=(caps := []),
+    set_per_process_memory_fraction=caps.append,
     empty_cache=lambda: None,
 )
 """

@@ -3,6 +3,7 @@
 import inspect
 import math
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
@@ -79,8 +80,17 @@ def find_hook(value: str, own: OwnValues = ()) -> Any:
     function = getattr(import_module(module), name) if module else None
     if not (function and own):
         return function
-    arguments = inspect.signature(function).parameters
+    arguments = arguments_of(function)
     return partial(function, **{key: thawed(one) for key, one in own if key in arguments})
+
+
+def arguments_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    """List a function's arguments, whose annotations may name what only type checkers import."""
+    if sys.version_info < (3, 14):
+        return inspect.signature(function).parameters
+    from annotationlib import Format
+
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 def as_columns(rows: Sequence[Mapping[str, Any]]) -> Columns | None:

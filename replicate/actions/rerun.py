@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from replicate.executors.base import data_files, make_task, worker_environment
+from replicate.executors.hardware import local_hardware
 from replicate.options import RunOptions
 from replicate.planning.header import Header
 from replicate.planning.models import find_spec, with_code
@@ -105,7 +106,12 @@ class Rerun:
             task = make_task(self.source, data_files(self.source, Path(folder)), self._around)
             task = replace(task, cpus=self.stored.cpus, is_attached=True, debugs=debugs)
             task = replace(task, watched=ended_by(self.stored), handover=Path(folder))
-            with closing(Worker(worker_environment(Path(folder)))) as worker:
+            environment = worker_environment(Path(folder))
+            if task.spec.code and not self.stored.device.startswith("cpu"):
+                cards = local_hardware(RunOptions()).card_ids
+                environment["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
+                task = replace(task, gpu_fraction=len(cards))
+            with closing(Worker(environment)) as worker:
                 try:
                     worker.train(task, [self.run], events.append, {})
                 except ImportError as error:

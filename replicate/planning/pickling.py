@@ -24,6 +24,7 @@ from trainables.reads.redaction import secrets_among
 
 # What says where a class was written, or is made anew from the rest.
 INCIDENTAL = {"__dict__", "__weakref__", "__firstlineno__", "_abc_impl", "__slotnames__"}
+INCIDENTAL |= {"__annotate_func__", "__annotations_cache__"}  # from Python 3.14 on
 
 
 def describe_variables(modules: Iterable[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 `make test-gpu` runs them on a real GPU. Without one, they run on one that only Ray counts.
 """
 
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -37,6 +38,9 @@ def has_card(request, monkeypatch):
         monkeypatch.setattr(
             "replicate.executors.choice.local_hardware", lambda _: Hardware(2, 1, card_ids=["0"])
         )
+    else:  # a machine may have several
+        first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", first)
     return request.param == "cuda"
 
 

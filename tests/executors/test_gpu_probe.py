@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import fake_gpus
+from tests import fake_gpus, lab
 
 
 @pytest.fixture
@@ -48,3 +48,26 @@ def test_only_the_curiosity_agent_takes_a_gpu_unasked(with_gpus):
     assert "of a GPU" in with_gpus("ok")[1]
     assert "of a GPU" not in with_gpus("ok", "theta_lambda")[1]
     assert "of a GPU" in with_gpus("ok", "theta_lambda", "--gpus-per-trial", 0.5)[1]
+
+
+ON_A_CARD = """
+import os
+def train(seed):
+    return {
+        "cards": os.environ["CUDA_VISIBLE_DEVICES"],
+        "jax": float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", 1)),
+        "tf": os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH"),
+        "cap": __import__("torch").cuda.caps[-1],
+    }
+"""
+
+
+def test_other_libraries_are_held_to_the_fraction_and_rerun_gets_a_gpu_again(
+    replicate, saved, monkeypatch, tmp_path
+):
+    for name, value in fake_gpus.install(tmp_path / "gpus", "ok").items():
+        monkeypatch.setenv(name, value)
+    lab.write(ON_A_CARD)
+    (run,) = lab.run(gpus_per_trial=0.02, executor="local").runs.itertuples()
+    assert (run.cards, run.jax, run.tf, run.cap) == ("0", 0.015, "true", 0.01)
+    assert "cards: 0 (stored: 0)" in replicate("rerun", run.run_id)[1]

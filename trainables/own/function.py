@@ -12,7 +12,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
-from trainables.contract import NO_DATA, RESERVED, Context, DataInfo, Model, Parameter, Result, Run
+from trainables.contract import (
+    NO_DATA,
+    RESERVED,
+    Context,
+    DataInfo,
+    Model,
+    Parameter,
+    Result,
+    Run,
+    arguments_of,
+)
 from trainables.errors import InputError
 from trainables.hashing import hash_file, hash_folder
 from trainables.own import step_log
@@ -118,7 +128,7 @@ class FunctionModel(Model[Values, Path | None]):
         """Give a list as a tuple where the default is one, and nested keys over a default dict."""
         arguments: Values = {}
         is_plain = not any("." in key or isinstance(one, tuple) for key, one in values.items())
-        declared = {} if is_plain else inspect.signature(function).parameters
+        declared = {} if is_plain else arguments_of(function)
         for key, value in values.items():
             head, dot, rest = key.partition(".")
             head = self._python_names.get(head, head)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from trainables.contract import arguments_of
 from trainables.errors import InputError
 
 KINDS = {"bool": bool, "int": int, "float": float, "str": str}
@@ -50,7 +51,7 @@ def public_name(argument: str) -> str:
 
 
 def read_signature(function: Callable[..., Any], name: str) -> Signature:
-    found = dict(inspect.signature(function).parameters)
+    found = dict(arguments_of(function))
     named = {
         key: item
         for key, item in found.items()
@@ -73,7 +74,7 @@ def read_own_arguments(hook: Callable[..., Any]) -> dict[str, Argument]:
     scope = getattr(hook, "__globals__", {})
     return {
         key: _argument(item, scope)
-        for key, item in list(inspect.signature(hook).parameters.items())[2:]
+        for key, item in list(arguments_of(hook).items())[2:]
         if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY) and key not in PASSED
     }
 

@@ -20,8 +20,15 @@ def claim(fraction: float) -> str | None:
         return "cuda"
     # Ray only counts fractions: it limits no memory.
     context = CONTEXT_BYTES / torch.cuda.get_device_properties(0).total_memory
-    torch.cuda.set_per_process_memory_fraction(max(fraction - context, 0.0))
+    torch.cuda.set_per_process_memory_fraction(max(fraction - context, fraction / 2))
     return "cuda"
+
+
+def restrain_other_libraries(fraction: float) -> None:
+    """JAX would take three quarters of the whole card at once, and TensorFlow all of it."""
+    if fraction < 1:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", f"{0.75 * fraction:.4f}")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def card_name() -> str:

@@ -8,6 +8,7 @@ import atexit
 import ctypes
 import faulthandler
 import gc
+import multiprocessing
 import os
 import pickle
 import resource
@@ -59,6 +60,10 @@ class Template:
             )
             self._tracer = be_observed(scratch, address, uses_kernel, package)
             self._copy.enter()
+        if task.gpu_fraction:  # before the import, which may start one of them
+            gpu.restrain_other_libraries(task.gpu_fraction)
+        if sys.platform == "linux":
+            _make_pools_fork()
         if task.spec.command:
             task.spec.command.prepare()
         pickle.loads(task.model)  # which imports a shipped model's module
@@ -186,6 +191,15 @@ class Template:
     def _flush(self) -> None:
         program.flush(self._files)
         self._libc.fflush(None)
+
+
+def _make_pools_fork() -> None:
+    """From Python 3.14 on, a pool's workers would import the module anew, and draw other data.
+
+    `set_start_method` would make a user's own call of it fail.
+    """
+    default: Any = multiprocessing.context._default_context
+    default._default_context = multiprocessing.get_context("fork")
 
 
 def _cache_entry_points() -> None:

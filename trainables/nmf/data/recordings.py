@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -20,6 +21,7 @@ MAX_TEST_SHARE = 0.2
 MIN_SECONDS = 0.08
 MAX_SECONDS = 60
 MIN_SAMPLE_RATE = 4000
+MAX_HEADER_BYTES = 512
 UNKNOWN_LENGTH = 2**63 - 1  # libsndfile's count of frames for it
 # Peak to peak, of full scale: about -76 dB, which takes in the dither of 16-bit silence.
 SILENCE = 3e-4
@@ -77,7 +79,8 @@ def _read(recording: Recording) -> tuple[NDArray[np.float32], int]:
 
 def _read_channels(file: soundfile.SoundFile) -> NDArray[np.float32]:
     """Read just past the longest length allowed. Some formats cannot seek to learn their own."""
-    if file.frames == UNKNOWN_LENGTH:
+    is_unstated = not file.frames and Path(file.name).stat().st_size > MAX_HEADER_BYTES
+    if is_unstated or file.frames == UNKNOWN_LENGTH:
         raise InputError("its header gives no length, as when a recorder streams it. Re-encode it")
     most = min(file.frames, MAX_SECONDS * file.samplerate + 1)
     channels: NDArray[np.float32] = file.read(most, dtype="float32", always_2d=True)
