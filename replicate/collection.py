@@ -122,7 +122,10 @@ class Collector:
     def _collect_batch(self, executor: Executor, runs: Sequence[Run[Any]]) -> bool:
         """Return whether the study should go on."""
         estimates = estimate_runs(self.ledger.plan, runs)
-        ids = set() if self._recomputes else {run.id for run in runs}
+        ids = {run.id for run in runs}
+        if self._recomputes:
+            self._recorder.discard_checkpoints(ids)
+            ids = set()
         resumed = self.writer.retry_during_outage(lambda: self._recorder.usable_checkpoints(ids))
         self.listener.batch_started(estimates, len(resumed))
         with DeferredInterrupt() as interrupt:

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from trainables.worker.run_folder import PIECE_BYTES
 # A dead worker may be another run's doing, or the machine's. A run fails when its worker dies
 # this often with no other run in the pack, and no node lost meanwhile.
 DEATHS_BEFORE_FAILURE = 2
+SHARE_AFTER_A_CHECKPOINT = 0.25  # of a death, as the run may well get further next time
 
 SECONDS_TO_STORE = 60
 
@@ -64,7 +66,8 @@ class Backlog:
         self.batch, self.packer, self.send = batch, batch.schedule.packer(), send
         self._underway: dict[int, dict[str, Run[Any]]] = {}  # each pack's runs without an outcome
         self._alone: set[int] = set()  # the packs of a single run
-        self._deaths: dict[str, int] = {}
+        self._deaths: dict[str, float] = defaultdict(float)
+        self._advanced: set[str] = set()  # by a checkpoint, since their last death
         self._saved_at: dict[str, float] = {}
         self.is_stopped = False  # and then it hands out no more
         self._lock = threading.RLock()
@@ -98,11 +101,11 @@ class Backlog:
             for event in events:
                 if isinstance(event, Checkpoint):
                     self.batch.checkpointed[event.run_id] = ()
+                    self._advanced.add(event.run_id)
                 elif isinstance(event, Saved):
                     self.batch.checkpointed[event.run_id] = event.sets
                     self._saved_at[event.run_id] = time.monotonic()
-                    if event.is_newer:  # a run that advances may lose its worker again and again
-                        self._deaths.pop(event.run_id, None)
+                    self._advanced.update([event.run_id] if event.is_newer else ())
                 elif isinstance(event, Outcome):
                     if event.run_id in self.batch.checkpointed:
                         shutil.rmtree(self.batch.scratch / event.run_id, ignore_errors=True)
@@ -118,8 +121,9 @@ class Backlog:
             runs = list(self._underway.pop(number, {}).values())
             if runs and number in self._alone and not (was_node_lost or self.is_stopped):
                 run_id = runs[0].id
-                self._deaths[run_id] = self._deaths.get(run_id, 0) + 1
-                if self._deaths[run_id] == DEATHS_BEFORE_FAILURE:
+                self._deaths[run_id] += SHARE_AFTER_A_CHECKPOINT if run_id in self._advanced else 1
+                self._advanced.discard(run_id)
+                if self._deaths[run_id] >= DEATHS_BEFORE_FAILURE:
                     error = f"{cause}\nThe worker process died or could not start."
                     self.send([Outcome(run_id, Result("failed", error=error))])
                     return

@@ -163,6 +163,7 @@ class _Relay(tune.Callback):
         self._dead_nodes = _count_dead_nodes()
         self._busy: set[str] = set()  # the trials that are training their pack
         self._wait: Wait | None = None
+        self._beside_lost_node: set[str] = set()  # those that were, when the last one was lost
         self._told: set[str] = set()
         self._has_answered = False
 
@@ -188,8 +189,10 @@ class _Relay(tune.Callback):
         if "No module named 'trainables'" in cause:
             reason = f"a node is refused: it lacks this project. {INSTALL_ADVICE}."
             backlog.send([Failure(InputError(reason))])
-        dead_before, self._dead_nodes = self._dead_nodes, _count_dead_nodes()
-        backlog.recover(trial.config["pack"].number, cause, self._dead_nodes != dead_before)
+        if (dead_nodes := _count_dead_nodes()) != self._dead_nodes:
+            self._dead_nodes, self._beside_lost_node = dead_nodes, {trial.trial_id, *self._busy}
+        was_node_lost = trial.trial_id in self._beside_lost_node
+        backlog.recover(trial.config["pack"].number, cause, was_node_lost)
         self._busy.discard(trial.trial_id)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:

@@ -50,6 +50,7 @@ class Checkpoints:
     def add_state(self, run_id: str, content: bytes, inputs: InputList | None) -> None:
         self._writer.put(checkpoint_key(run_id), content)
         if inputs:
+            self._note_inputs(run_id, inputs)
             self._writer.put(_inputs_key(run_id), json.dumps(asdict(inputs)).encode())
         self._names.add(f"{run_id}.safetensors")
         self.run_ids.add(run_id)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from replicate.storage.record import Record
 
-FINAL = "the final "
+FINAL = "the final "  # stored errors begin so, and `is_whole` reads them
 
 Watched = Collection[str] | None  # the metrics that claims or a search use; None for all
 

@@ -107,15 +107,34 @@ class Ledger:
 
     def is_stored(self, run: Run[Any]) -> bool:
         record = self.records.get(run.id)
-        if record is None or record.status == "failed":
+        if record is None or not self._satisfies(record, run):
+            return False
+        return record.status != "ok" or not run.wants_weights or self._has_weights(run.id)
+
+    def _satisfies(self, record: Record, run: Run[Any]) -> bool:
+        """Whether a record goes as far, and has the curve and the files, that a run now asks for."""
+        if record.status == "failed" or was_ended_needlessly(record, self._watched):
             return False
         if record.status == "stopped":
             return bool(run.stop and self.first_stop(record, run.stop))
-        if was_ended_needlessly(record, self._watched):
-            return False
         if record.status == "diverged":  # its curve tells whether it would have been stopped before
             return record.curve is not None or not run.stop
-        return _is_enough(record, run) and (not run.wants_weights or run.id in self.with_weights)
+        has_files = not (record.unkept and any(map(run.keeps, json.loads(record.unkept))))
+        return has_files and (record.curve is not None or not run.wants_curve)
+
+    def _has_weights(self, run_id: str) -> bool:
+        """A run has one file of weights. The last record to write it must still count."""
+        writers = [
+            one
+            for one in self.history[run_id]
+            if one.has_weights is not False and one.status == "ok"
+        ]
+        if not (writers and run_id in self.with_weights):
+            return False
+        last = max(writers, key=lambda record: record.finished_at)
+        return (
+            last is self.records[run_id] or id(last) in self._computed_now or not self.changes(last)
+        )
 
     def has_failed_alone(self, run_id: str) -> bool:
         """Whether a run has no result, and has failed with nothing beside it, on today's inputs."""
@@ -211,15 +230,20 @@ class Ledger:
             else:
                 self.outdated[run_id] = latest
 
-        def rank(record: Record) -> tuple[int, float, bool, float]:
-            """Prefer finished, then complete, then early; of stopped ones, the longest."""
-            time = record.finished_at.timestamp()
+        def rank(record: Record) -> tuple[bool, int, float, bool, float]:
+            """Prefer one that suffices, then finished, then early; of stopped ones, the longest."""
+            time, is_short = record.finished_at.timestamp(), not self._satisfies(record, run)
             if record.status == "failed":
-                return 2, 0, False, -time
+                return is_short, 2, 0, False, -time
             if record.status == "stopped":
-                return 1, -len(record.curve or ""), False, time
-            is_short = was_ended_needlessly(record, self._watched) or not _is_enough(record, run)
-            return 0, is_short, not self._was_used(record), time
+                return is_short, 1, -len(record.curve or ""), False, time
+            return (
+                is_short,
+                0,
+                record.curve is None and run.wants_curve,
+                not self._was_used(record),
+                time,
+            )
 
         if valid:
             self.records[run_id] = min(valid, key=rank) if valid[1:] else valid[0]
@@ -228,9 +252,3 @@ class Ledger:
 
     def _was_used(self, record: Record) -> bool:
         return (record.inputs or "") in self._check(record).current
-
-
-def _is_enough(record: Record, run: Run[Any]) -> bool:
-    """Whether a record has the curve and the files that are now asked for."""
-    has_files = not (record.unkept and any(map(run.keeps, json.loads(record.unkept))))
-    return has_files and (record.curve is not None or not run.wants_curve)

@@ -74,6 +74,7 @@ def make_record(source: Source, run: Run[Any], outcome: Outcome, **others: Any) 
         timeout=outcome.timeout,
         cpus=outcome.cpus,
         resumes=outcome.resumes,
+        has_weights=bool(result.weights),
         **others,
     )
 
@@ -99,6 +100,7 @@ class Recorder:
         self.project_files: set[str] = set()  # that runs have read, though no study lists them
         self._writers: dict[str, str] = {}  # the run that wrote each path outside its folder
         self._run_folders: dict[str, str] = {}
+        self._finished: set[str] = set()  # since the last flush
         self._unkept: dict[str, str] = {}  # why a run's files are not whole
         self._checkpoints, self._resumes = Checkpoints(ledger.store, writer), resumes
         self._commit_of, self._stored_code = cache(_describe_commit), cache(self._store_code)
@@ -140,9 +142,12 @@ class Recorder:
     def flush(self) -> None:
         """Write the records so far, and then delete the checkpoints that they make needless."""
         self._writer.flush()
-        for run_id in list(self._checkpoints.run_ids):
-            if (run := self._ledger.runs.get(run_id)) and self._ledger.is_stored(run):
-                self._checkpoints.delete(run_id)
+        self.discard_checkpoints(self._finished)
+        self._finished.clear()
+
+    def discard_checkpoints(self, run_ids: set[str]) -> None:
+        for run_id in run_ids & self._checkpoints.run_ids:
+            self._checkpoints.delete(run_id)
 
     def _check(self, run_id: str) -> InputCheck:
         check = self._ledger.checks[self._ledger.runs[run_id].source]
@@ -207,6 +212,8 @@ class Recorder:
         )
         self._ledger.add(record)
         self._writer.add_record(record)
+        if result.status != "failed":
+            self._finished.add(run.id)
         if result.weights:
             self._keep_weights(result.weights, record)
         return outcome
@@ -242,7 +249,7 @@ class Recorder:
             return None if is_in_id else InputList(source.code_fingerprints)
         inputs = inputs or Inputs()
         if earlier := self._checkpoints.read_before.get(run_id):
-            inputs = Inputs({**earlier.fingerprints, **inputs.fingerprints}, inputs.sources)
+            inputs = _of_both_attempts(earlier, inputs)
         if (key := (position, inputs.digest)) not in self._lists:
             inputs |= self._data_inputs(position)
             found, missed = self._as_seen_here(inputs, source)
@@ -325,6 +332,15 @@ class Recorder:
             self._archives.add(key)
             self._writer.put(key, content)
         return key
+
+
+def _of_both_attempts(earlier: Inputs, later: Inputs) -> Inputs:
+    """A run whose attempts saw a file in two states is up to date with neither."""
+    found = {**earlier.fingerprints, **later.fingerprints}
+    for key, then in earlier.fingerprints.items():
+        if key.startswith(f"{kinds.FILE}:") and found[key] != then:
+            found[key] = kinds.UNSTABLE
+    return Inputs(found, later.sources)
 
 
 def _is_hashed_already(path: str, value: str, source: Source) -> bool:

@@ -49,6 +49,7 @@ class Record:
     # Format 2 ends here.
     resumes: int = 0
     metrics_from: str | None = None
+    has_weights: bool | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -103,6 +104,7 @@ _TYPES = {
     "timeout": pa.float64(),
     "cpus": pa.int64(),
     "resumes": pa.int64(),
+    "has_weights": pa.bool_(),
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record.__annotations__])
 FORMAT_1_COLUMNS = SCHEMA.get_field_index("inputs")

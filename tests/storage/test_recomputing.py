@@ -96,3 +96,10 @@ def test_tables_verdicts_report_and_export_say_which_runs_are_from_earlier_code(
     assert line in Path("results/mine/report.html").read_text()
     assert line in replicate("export", "mine", "out")[1]
     assert line in Path("out/README.txt").read_text()
+
+
+def test_weights_of_a_record_that_was_set_aside_are_not_served(computed):
+    values = {"epochs": 1, "hidden": 4, "embedding": 4, "selection": "random"}
+    for options in [{"keep_models": True}] * 2 + [{"recompute": True}, {"keep_models": True}]:
+        api.run("curiosity_seeds", seeds=1, set=values, quiet=True, **options)
+    assert [run.wants_weights for run in computed] == [True, False, True]

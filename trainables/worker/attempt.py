@@ -55,6 +55,7 @@ class Attempt:
         self.training: Sequence[str] = ()
         self.pid, self.device, self.began = 0, "", time.monotonic()
         self.deadline: float | None = None
+        self.told_at = 0.0  # when `tell_to_stop` sent SIGTERM
         self.timeout: float | None = None  # once it has been stopped for that
         self.last: Outcome | None = None  # held until the process has ended, and closed its files
         self.log = RunLog()
@@ -134,6 +135,7 @@ class Attempt:
         for process in told:
             with suppress(psutil.Error):
                 process.send_signal(signal.SIGTERM)
+        self.told_at = time.time()
         return told
 
 

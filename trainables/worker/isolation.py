@@ -310,8 +310,10 @@ class Isolation:
 
     def _save_at_end(self, attempt: Attempt, status: int) -> None:
         """A run that a signal has ended in mid-write keeps the set before."""
+        is_in_time = attempt.told_at and time.monotonic() < (attempt.deadline or 0)
+        signalled = attempt.told_at if is_in_time else time.time()
         if self._resumer and not (
-            status < 0 and self._resumer.was_just_writing(self._written_so_far())
+            status < 0 and self._resumer.was_writing_at(signalled, self._written_so_far())
         ):
             self._save(attempt, has_ended=True)
 

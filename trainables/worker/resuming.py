@@ -22,6 +22,7 @@ LOG_SUFFIXES = (".log", ".out", ".err", ".yaml", ".csv", ".jsonl")
 # A checkpoint may be several files, so the run must have written none for a moment.
 SECONDS_OF_QUIET = (1.0, 0.05)  # at first, and for a run that never pauses for so long
 SECONDS_OF_PATIENCE = 5
+SECONDS_TO_DIE = 0.005  # a later write comes from a handler of the signal
 
 Wanted = dict[str, tuple[str, tuple[int, ...]]]  # by their names in a set: paths and stamps
 
@@ -105,16 +106,16 @@ class Resumer:
             name: one for name, one in files.items() if self._sent.get(name, ((), ""))[0] != one[1]
         }
         is_newer = any(not self._is_log(name, path) for name, (path, _) in changed.items())
-        if not (is_newer or (self.sets and changed)):
+        if not (is_newer or (self.sets and changed and self._states(files))):
             return iter(()), False
 
         copies = {name: self._side / uuid.uuid4().hex for name in (*changed, LOG, STEPS)}
+        is_whole = False
         with suppress(FileNotFoundError):
             for name, (path, _) in changed.items():
                 shutil.copyfile(path, copies[name])
-        if self._states(self._wanted(list_files())) != self._states(
-            files
-        ):  # the run wrote meanwhile
+            is_whole = self._states(self._wanted(list_files())) == self._states(files)
+        if not is_whole:  # the run wrote meanwhile
             for copy in copies.values():
                 copy.unlink(missing_ok=True)
             return None
@@ -133,9 +134,11 @@ class Resumer:
         self.has_saved, self._waiting_since = self.has_saved or is_newer, None
         return self._send(list(copies.values())), is_newer
 
-    def was_just_writing(self, files: Stamps) -> bool:
-        """Whether a run that was killed now may have left half a checkpoint."""
-        return time.time() - self._last_write(self._wanted(files)) < SECONDS_OF_QUIET[0]
+    def was_writing_at(self, moment: float, files: Stamps) -> bool:
+        """Whether a run that a signal ended then may have left half a checkpoint."""
+        return (
+            -SECONDS_TO_DIE < moment - self._last_write(self._wanted(files)) < SECONDS_OF_QUIET[0]
+        )
 
     def _send(self, copies: Sequence[Path]) -> Iterator[RunFile]:
         for copy in copies:
@@ -169,10 +172,11 @@ class Resumer:
         return not in_use and now - self._last_write(files) >= quiet
 
     def _is_log(self, name: str, path: str) -> bool:
-        is_named_so = (
-            name.startswith(f"{ATTEMPTS}/") or name.endswith(LOG_SUFFIXES) or "tfevents" in name
-        )
-        return is_named_so or path in self._logs
+        if name.startswith(f"{ATTEMPTS}/"):
+            return True
+        if matches(name, (one for one in self._task.resume if one.endswith(LOG_SUFFIXES))):
+            return False  # the study has named it for a checkpoint
+        return name.endswith(LOG_SUFFIXES) or "tfevents" in name or path in self._logs
 
     def _states(self, files: Wanted) -> dict[str, tuple[int, ...]]:
         return {

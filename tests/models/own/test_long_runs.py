@@ -232,3 +232,19 @@ def test_the_manuals_lightning_example_resumes_exactly():
     resumed, whole = api.run("s.toml", **options), api.run("s.toml", store="other", **options)
     assert (resumed.runs.resumes[0], len(whole.curves)) == (1, 40)
     assert resumed.curves.equals(whole.curves)
+
+
+def test_a_script_behind_a_shell_that_sigterm_ends_still_saves():
+    write(preamble=ON_SIGTERM, save="")
+    Path("t.sh").write_text(f"{sys.executable} t.py\necho done")
+    Path("s.toml").write_text('command = "sh t.sh"\nresume = true')
+    interrupt_at(3, signal.SIGTERM)
+    assert finish().curves.start.tolist() == [0] * 3 + [3] * 5
+
+
+def test_a_named_checkpoint_may_look_like_a_log_and_recompute_discards_it():
+    write(resume='resume = ["done.csv"]')
+    Path("t.py").write_text(Path("t.py").read_text().replace("last.ckpt", "done.csv"))
+    interrupt_at(3, signal.SIGTERM)
+    assert "3" in stored_checkpoints()
+    assert finish(recompute=True).curves.start.tolist() == [0] * 8
