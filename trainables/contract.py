@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import wraps
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_type_hints
@@ -73,15 +73,22 @@ def _own(parameters: Any) -> OwnValues:
 def find_hook(value: str, own: OwnValues = ()) -> Any:
     """Return the user's function that a parameter names, or None if it names one of ours.
 
-    It comes with those of the values `own` that it has arguments for.
+    It gets the values `own`, and its caller's keywords, as far as it has arguments for them.
     """
     location, _, name = value.rpartition(":")
     module = Path(location).stem if location.endswith(".py") else location
-    function = getattr(import_module(module), name) if module else None
-    if not (function and own):
-        return function
-    arguments = arguments_of(function)
-    return partial(function, **{key: thawed(one) for key, one in own if key in arguments})
+    if not module:
+        return None
+    arguments = arguments_of(function := getattr(import_module(module), name))
+    takes_any = any(one.kind == one.VAR_KEYWORD for one in arguments.values())
+    values = {key: thawed(one) for key, one in own if key in arguments}
+
+    @wraps(function)
+    def call(*given: Any, **named: Any) -> Any:
+        wanted = {key: one for key, one in named.items() if takes_any or key in arguments}
+        return function(*given, **wanted, **values)
+
+    return call
 
 
 def arguments_of(function: Any) -> Mapping[str, inspect.Parameter]:

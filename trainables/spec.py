@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, Literal
 
 from trainables.contract import RESERVED, Model
+from trainables.errors import InputError
 from trainables.own.code import Code
 from trainables.own.code_copy import load_class
 from trainables.own.command import Command
@@ -73,11 +74,13 @@ class ModelSpec:
         model: Model[Any, Any] = resolve_name(self.entry)()
         if self.kind == "hook":
             model.name, model.version, model.prefers_gpu = self.name, self.version, False
-            taken = {*model.list_parameters(), *RESERVED}
+            if taken := self.own_arguments.keys() & {*model.list_parameters(), *RESERVED}:
+                raise InputError(
+                    f"{self.name} has an argument {min(taken)}, which is the name of a parameter "
+                    f"of {self.shipped} or of a column. Rename it."
+                )
             model.own_parameters = {
-                name: as_parameter(one)
-                for name, one in self.own_arguments.items()
-                if name not in taken
+                name: as_parameter(one) for name, one in self.own_arguments.items()
             }
         return model
 

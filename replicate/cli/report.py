@@ -15,6 +15,7 @@ from replicate.study_ledger import StudyLedger
 
 SECONDS_BETWEEN_REPORTS = 5
 REPORTS_SHARE_OF_TIME = 0.1
+TO_THE_WHOLE_REPORT = b'<meta http-equiv="refresh" content="0; ../report.html">'
 
 
 def command(
@@ -35,18 +36,23 @@ def command(
 def _watch(store: Store, folders: list[StudyFolder]) -> None:
     with suppress(OSError):
         os.nice(19)  # the study may need every core
-    announced = set()
+    targets: dict[str, StudyFolder] = {}
     while running := [folder for folder in folders if folder.is_running()]:
         began = time.process_time()
         for folder in running:
-            page = rebuild(folder, store, SECONDS_BETWEEN_REPORTS).target.place / "report.html"
-            if str(page) not in announced:
-                announced.add(str(page))
-                out.print(f"Watching {folder.name}. Open {page}")
+            target = rebuild(folder, store, SECONDS_BETWEEN_REPORTS).target
+            if folder.name not in targets:
+                targets[folder.name] = target
+                out.print(f"Watching {folder.name}. Open {target.place / 'report.html'}")
         pause = max(SECONDS_BETWEEN_REPORTS, (time.process_time() - began) / REPORTS_SHARE_OF_TIME)
         until = time.monotonic() + pause
         while time.monotonic() < until and all(folder.is_running() for folder in running):
             time.sleep(1)
+    if not targets:
+        out.print("No study is running, so there is nothing to watch.")
+    for target in targets.values():
+        if not target.place.entries():  # a recomputation has ended, and the open page must follow
+            target.replace_outputs({"report.html": TO_THE_WHOLE_REPORT})
 
 
 def _report(folder: StudyFolder, store: Store) -> tuple[Header, StudyLedger | None]:

@@ -35,6 +35,9 @@ def check_study(study: Study, models: Sequence[Model[Any, Any]]) -> Study:
         _check_dimension(name, dimension, rules)
     for fit in study.sample.fit if study.sample else ():
         rules.all_canonical({name: one for name, one in fit.where.items() if name != "variant"})
+        for name, value in fit.where.items():
+            if isinstance(value, str) and value not in study.grid.get(name, [value]):
+                raise unknown_name(f"{name} for a fit", value, study.grid[name])
     checked = []
     for claim in study.claims:
         try:

@@ -195,15 +195,9 @@ class Claim(BaseModel):
             side.keys() - {*NOT_PARAMETERS} for side in sides
         ):
             raise ValueError('a and b each name one metric or parameter, as a = "true_alpha".')
-        if (
-            (self.margin or 0) >= 1
-            or self.pooled
-            or self.diverged_as is not None
-            or self.better == "lower"
-        ):
+        if (self.margin or 0) >= 1 or self.pooled or self.diverged_as is not None:
             raise ValueError(
-                "correlates takes a margin below 1, and no mean_over, best_over, diverged_as "
-                "or better."
+                "correlates takes a margin below 1, and no mean_over, best_over or diverged_as."
             )
 
     def _check_choices(self) -> None:

@@ -391,6 +391,8 @@ def _explain(error: ValidationError) -> str:
         where = f"{'.'.join(path[:-1])}: " if parts[1:] else ""
         is_top = path[-1] in Study.model_fields or (parts[1:] and path[-1] in TABLE_KEYS)
         hint = " It belongs above the first [table]." if is_top else ""
+        if parts[0] == "claims" and path[-1] == "step":
+            hint = " It belongs within `where`, `a` or `b`."
         return f"{where}{unknown_name('key', path[-1], schema.model_fields)}{hint}"
     if problem["type"] == "value_error":
         return f"{'.'.join(path)}: {problem['ctx']['error']}"

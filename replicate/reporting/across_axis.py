@@ -1,5 +1,6 @@
 """The table of methods against data sets, their ranks, and the difference on each data set."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,12 +31,13 @@ def analyse(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> 
     tested = [
         one for one in verdict_display.tested(verdicts) if one.tested.axis not in (None, AXIS)
     ]
-    firsts: dict[Any, Verdict] = {}
+    groups: dict[Any, list[Verdict]] = defaultdict(list)
     for verdict in tested:
         claim = verdict.tested
         key = verdict.metric, verdict.setting, claim.axis, repr(claim.where), *claim.compared
-        firsts.setdefault(key, verdict)
-    for number, verdict in enumerate(list(firsts.values())[:MAX_TABLES], 1):
+        groups[key].append(verdict)
+    for number, group in enumerate(list(groups.values())[:MAX_TABLES], 1):
+        verdict = max(group, key=lambda one: bool(one.tested.average))
         if (table := _Comparison.of(results, verdict)) is not None:
             name = file_name(f"{verdict.metric} {verdict.setting}".strip())
             is_taken = f"tables/methods_{name}.md" in outputs.files
@@ -64,7 +66,12 @@ class _Comparison:
     def of(cls, results: Results, verdict: Verdict) -> "_Comparison | None":
         claim = verdict.tested
         names = list(dict.fromkeys(name for name in claim.compared if name not in NOT_PARAMETERS))
-        samples = Samples(Scores(results), claim, verdict.setting_values)
+        by_value = (
+            claim.model_copy(update={"across": claim.axis, "mean_over": [], "average": None})
+            if claim.average
+            else claim
+        )
+        samples = Samples(Scores(results), by_value, verdict.setting_values)
         if len(names) != 1 or len(results.planned[names[0]]) > MAX_METHODS or claim.here:
             return None
         shared = next(samples.each({**claim.where, **(claim.a or {})}))
@@ -83,11 +90,11 @@ class _Comparison:
         }
         long = pd.concat(cells, names=["method", "value"]).rename("y").reset_index(level=[0, 1])
         summary = mean_over_seeds(long, ["method", "value"], "y").set_index(["method", "value"])
-        rows, style = [[self._axis, *map(str, self._runs)]], ""
+        rows, sizes = [[self._axis, *map(str, self._runs)]], self._means.abs().max(axis=1)
         for value in self._means.index:
             own = summary.reindex([(method, value) for method in self._runs])
-            if not style or self._means.abs().max().max() > 10:  # scores may have no common scale
-                style = number_format(*(own if style else summary)[["mean", "margin"]].T.to_numpy())
+            scaled = own if sizes.max() > 100 * sizes.min() else summary  # as games' scores differ
+            style = number_format(scaled["mean"], scaled["margin"])
             texts, best = zip(self._runs, format_mean(own, style), strict=True), self._best(value)
             rows.append([str(value), *(Bold(text) if one in best else text for one, text in texts)])
         wins = self._ranks.eq(self._ranks.min(axis=1), axis=0).sum()
@@ -96,8 +103,9 @@ class _Comparison:
         if self._claim.average:
             rows.append(["IQM", *self._interquartile_means()])
         seeds = describe_seeds(summary, results.header.verdict_unit)
+        test = "a paired t-test" if self._verdict.is_paired else "a t-test"
         caption = (
-            f"{seeds} Bold marks the best of a row, and all that a t-test cannot tell from it. "
+            f"{seeds} Bold marks the best of a row, and all that {test} cannot tell from it. "
             f"Wins and ranks go by the means of {len(self._ranks)} rows, and a tie wins for each."
         )
         title = f"{metric} by {self._axis}" + (f" ({setting})" if setting else "")
@@ -107,7 +115,8 @@ class _Comparison:
             title, list(zip(["", *rows[0][1:]], *rows[len(self._means) + 1 :], strict=True))
         )
         if len(self._ranks):
-            notes = [f"Means over {len(self._ranks)} values of {self._axis}, with 95% t-intervals."]
+            axis = outputs.labelled(self._axis)
+            notes = [f"Means over {len(self._ranks)} values of {axis}, with 95% t-intervals."]
             plotting.save(self._draw_ranks(), outputs, f"ranks_{name}", [*notes, *results.notes()])
 
     def _best(self, value: Any) -> list[Any]:
@@ -166,9 +175,11 @@ def _draw_differences(verdict: Verdict) -> Figure:
             label=label,
         )
     axes.axvline(0, color="k", lw=0.8)
+    for bound in filter(np.isfinite, verdict.effect_bounds):
+        axes.axvline(bound, color="k", lw=0.8, ls=":")
     if len(effects) <= 120:
         axes.set_yticks(rows, list(map(str, effects.index)), size=8 if len(effects) < 25 else 6)
     axes.set(xlabel=f"{verdict.metric}: {verdict.effect_name}", ylim=(len(effects) - 0.3, -0.7))
-    figure.legend(loc="outside lower center", ncols=2)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     figure.suptitle(verdict_display.wrapped_title(verdict), x=0.01, ha="left", gid=plotting.CLAIM)
     return figure

@@ -29,7 +29,9 @@ def draw(runs: Mapping[str, RunProgress], outputs: Outputs) -> None:
                 steps, values = zip(*points, strict=True)
                 (lines[run.label],) = axes.plot(steps, values, "o-", color=colour, markevery=[-1])
     if len(lines) <= MAX_LABELLED:
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=2)
+        figure.axes[columns - 1].legend(
+            lines.values(), lines, loc="upper left", bbox_to_anchor=(1, 1)
+        )
     figure.suptitle("Training now", x=0.01, ha="left")
     plotting.save(
         figure, outputs, NAME, ["Each line is one run, and its dot is its latest report."]

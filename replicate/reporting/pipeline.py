@@ -50,10 +50,13 @@ def analyse(results: Results, live: Live | None = None) -> Outputs:
             # A paper's figures compare its conditions under one setting.
             is_papers = not (header.source or (search and search.variants))
             script = analysis_of(header.study.only_model) if is_papers else None
+            own = {name for source in header.sources for name in source.spec.own_arguments}
+            if (not script or own & {*results.varying}) and not (
+                sampling or _has_many_tasks(results)
+            ):
+                default_figures.analyse(results, outputs)
             if script:
                 import_analysis(script).analyse(results, outputs)
-            elif not (sampling or _has_many_tasks(results)):
-                default_figures.analyse(results, outputs)
             outputs.setting = ""
             comparisons.analyse(results, verdicts, outputs)
     if search and contests:

@@ -20,8 +20,10 @@ def draw(results: Results, verdicts: Sequence[Verdict], outputs: Outputs) -> Non
         figure = Figure(figsize=(4.4, 3.9), layout="constrained")
         axes, notes = figure.subplots(), ["Each dot is a run."]
         axes.plot(a, b, "o", color=plotting.COLOURS[0], alpha=0.6, mew=0)
+        if all(0 < 50 * one.min() < one.max() and one.median() < one.max() / 4 for one in (a, b)):
+            axes.set(xscale="log", yscale="log")
         if a.min() <= b.median() <= a.max():  # and else they have different scales
-            axes.axline((a.mean(), a.mean()), slope=1, color="0.4", lw=0.8, ls=":")
+            axes.plot(*[[a.min(), a.max()]] * 2, color="0.4", lw=0.8, ls=":")
             notes.append("On the dotted line the two are equal.")
         names = verdict.tested.correlated
         axes.set(xlabel=names[0], ylabel=names[1], title=f"r = {verdict_display.numbers(verdict)}")

@@ -115,8 +115,9 @@ def _draw_parameter(
         axes.set_ylim(-0.5, len(names) - 0.5)
     else:
         axes.set_yscale("log" if dimension.is_log else "linear")
+        axes.set_ylim(*dimension.extremes)
         axes.set_yticks(dimension.extremes, [f"{end:g}" for end in dimension.extremes])
         axes.minorticks_off()
-    axes.scatter(np.arange(1, len(values) + 1), heights, size, colours, lw=0)
+    axes.scatter(np.arange(1, len(values) + 1), heights, size, colours, lw=0, clip_on=False)
     axes.set_ylabel(str(values.name), rotation=0, ha="right", va="center")
     axes.tick_params(axis="y", labelsize=7)

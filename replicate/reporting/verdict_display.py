@@ -150,7 +150,7 @@ def method(verdicts: Sequence[Verdict], shows_wins: bool = True) -> list[str]:
     sentences.append(f"Each claim is judged alone, by its {1 - 2 * ALPHA:.0%} interval.")
     if any(map(_other_confidence, judged)):
         sentences.append("A wider one is corrected for repeated looks or for several comparisons.")
-    units = name_units(judged[0].unit)
+    units = name_units(next((one for one in judged if one.a_wins is not None), judged[0]).unit)
     fewest = min(
         (one.seeds for one in judged if one.unit != "sample" and not one.tested.across), default=0
     )

@@ -112,7 +112,7 @@ class Ledger:
         return record.status != "ok" or not run.wants_weights or self._has_weights(run.id)
 
     def _satisfies(self, record: Record, run: Run[Any]) -> bool:
-        """Whether a record goes as far, and has the curve and the files, that a run now asks for."""
+        """Whether a record has all the steps, the curve and the files that a run now asks for."""
         if record.status == "failed" or was_ended_needlessly(record, self._watched):
             return False
         if record.status == "stopped":

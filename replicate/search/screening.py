@@ -2,10 +2,12 @@
 
 import json
 import math
+import random
 import statistics
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from replicate.planning.plan import Condition, Plan
 from replicate.planning.sampling import AXIS, FEWEST_KEPT, Fit, Sampling, fit_seeds
@@ -13,6 +15,8 @@ from replicate.reuse.ledger import Ledger
 from replicate.search.points import Point, UnitCube, rounded
 from trainables.contract import Run
 from trainables.errors import InputError, unknown_name
+
+BLOCK = 16
 
 
 @dataclass
@@ -26,11 +30,19 @@ class Setting:
 
 
 def draw(sampling: Sampling) -> list[Point]:
-    """Take the first points of Sobol's sequence, so that a larger sample begins with these."""
-    from scipy.stats import qmc  # which takes a second to import
+    """Draw Latin hypercubes in turn, so that a larger sample begins with the same points.
 
-    with warnings.catch_warnings(action="ignore"):  # that a power of two would be more even
-        rows = qmc.Sobol(len(sampling.space), scramble=False).random(sampling.settings + 1)[1:]
+    Each parameter follows van der Corput's sequence, shuffled within a block. The first points of
+    Sobol's sequence would tie some parameters to each other.
+    """
+    rows = np.empty((sampling.settings, len(sampling.space)))
+    for block, first in enumerate(range(0, len(rows), BLOCK)):
+        digits = f"{block + 1:b}"
+        offset = int(digits[::-1], 2) / 2 ** len(digits)
+        for column, name in enumerate(sampling.space):
+            rng = random.Random(f"{name} {block}")  # whose `random` is the same in every Python
+            cells = np.argsort([rng.random() for _ in range(BLOCK)])[: len(rows) - first]
+            rows[first : first + BLOCK, column] = (cells + offset) / BLOCK
     return [rounded(point, sampling.space) for point in UnitCube(sampling.space).points(rows)]
 
 

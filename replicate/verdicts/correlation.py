@@ -13,17 +13,18 @@ NEARLY_ONE = 1 - 1e-12
 FEWEST_UNITS = 5
 
 
-def correlates(points: pd.DataFrame, least: float) -> Finding:
+def correlates(points: pd.DataFrame, least: float, sign: int) -> Finding:
     """Test the columns `a` and `b`. Rows with one `unit` share their luck, and leave together."""
     positions, units = pd.factorize(points["unit"])
-    bounds, n = (least, math.inf), len(units)
+    bounds, n = ((least, math.inf) if sign > 0 else (-math.inf, -least)), len(units)
     a, b = (_standardised(points[name].to_numpy(float)) for name in "ab")
     sums = np.array([np.bincount(positions, one) for one in (a * 0 + 1, a, b, a * a, b * b, a * b)])
     whole = float(_fishers_z(sums.sum(axis=1)))
     left_out = _fishers_z(sums.sum(axis=1, keepdims=True) - sums)
     # On this scale, a correlation has three degrees of freedom fewer than it has points.
     error = math.sqrt((n - 1) * left_out.var() * (n - 1) / (n - 3))
-    on_z = statistics.within(Mean(whole, n, error, n - 3), (math.atanh(least), math.inf), scale=1)
+    low, high = (math.atanh(end) if math.isfinite(end) else end for end in bounds)
+    on_z = statistics.within(Mean(whole, n, error, n - 3), (low, high), scale=1)
 
     def interval(alpha: float) -> Interval | None:
         ends = on_z.interval(alpha)

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from replicate.verdicts.statistics import Mean, mean_of, sum_of_independent
+from replicate.verdicts.statistics import Mean, mean_of, shared_luck, sum_of_independent
+
+LEVEL_FOR_SHARED_LUCK = 0.05
 
 
 def interquartile_mean(table: pd.DataFrame) -> float:
@@ -31,7 +33,9 @@ def pseudo_values(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def stratified_mean(table: pd.DataFrame) -> Mean:
-    """Average seeds × tasks. The tasks are fixed, and each has the luck of its own runs."""
+    """Average seeds × tasks. Each task has its own luck, unless the seeds are seen to share it."""
+    if shared_luck(table.to_numpy(float))[1] < LEVEL_FOR_SHARED_LUCK:
+        return mean_of(table.mean(axis=1))
     columns = table.to_numpy().T / max(table.shape[1], 1)
     return sum_of_independent(list(map(mean_of, columns))) if len(table) else Mean(math.nan, 0)
 

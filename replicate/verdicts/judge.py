@@ -71,6 +71,7 @@ class Verdict:
     samples: Sequence[Sample] = ()
     is_paired: bool = True
     effect_name: str = ""
+    effect_bounds: tuple[float, float] = (-math.inf, math.inf)
     effects: pd.DataFrame | None = None  # these two as in `Part`
     points: pd.DataFrame | None = None
     unscored: Sequence[str] = ()  # the notes on runs without a score
@@ -252,12 +253,12 @@ def _fill_in(verdict: Verdict, decision: Decision, parts: Sequence[Part], sample
         part.effect_name,
         part.points,
     )
-    verdict.probability_of_improvement = part.improvement
+    verdict.probability_of_improvement, verdict.effect_bounds = part.improvement, part.effect_bounds
     taken = list(samples.taken.values())
     verdict.is_paired = samples.group_of(taken[0], taken) is None if verdict.tested.axis else True
     if part.effects is not None and len(part.effects):
         effects = part.effects["effect"]
-        verdict.median_effect = float(effects.median())
+        verdict.median_effect = part.median_effect
         verdict.worst_effect = float(effects[worst_value(verdict.tested, effects)])
         verdict.closest_rival = part.rival if len({one.rival for one in parts}) > 1 else None
     verdict.samples, verdict.run_ids = list(samples.taken.values()), frozenset(samples.run_ids)

@@ -28,8 +28,7 @@ from trainables.curve_scores import describe_average, is_average
 Term = tuple[float, Sample]  # a sample, and the weight with which it counts
 FEWEST_FOR_A_SIGN_TEST = 6
 SHARE_WORTH_MORE_SEEDS = 1 / 3  # of the variance after a search
-# Equally likely values of a normal variable, for averaging a sign test over other test items.
-NORMAL_QUANTILES = special.ndtri(np.linspace(0, 1, 401)[1::2])
+QUANTILES = np.linspace(0, 1, 401)[1::2]  # for averaging a sign test over other test items or seeds
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,14 @@ class Part:
     is_skewed: bool = False
     effect_name: str = ""  # with `across`, what `effects` has
     effects: pd.DataFrame | None = None  # by value: `effect`, `margin`, `n`, and whether it `holds`
+    effect_bounds: Interval = (-math.inf, math.inf)
     rival: str = ""
     improvement: float | None = None  # its probability, beside an interquartile mean
     points: pd.DataFrame | None = None  # of a correlation
+
+    @property
+    def median_effect(self) -> float:
+        return math.nan if self.effects is None else float(self.effects["effect"].median())
 
 
 @dataclass(frozen=True)
@@ -155,7 +159,8 @@ class Case:
         """Apply the sign test to the values of `across`. One at a bound is not for the claim."""
         effect, axis = _sum(terms), self.claim.across or ""
         sizes = terms[0][1].values.abs()[effect.index]
-        holds = (effect - bounds[0] > ROUNDING * sizes) & (bounds[1] - effect > ROUNDING * sizes)
+        low, high = bounds[0] + ROUNDING * sizes, bounds[1] - ROUNDING * sizes
+        holds = (effect > low) & (effect < high)
         tables = [self._sum_of_runs(group) for group in self.independent_groups(terms)]
         variances = [table.var() / table.count() for table in tables]
         total, n = (
@@ -164,12 +169,21 @@ class Case:
         )
         margin = special.stdtrit(n - 1, 1 - statistics.ALPHA) * np.sqrt(total.astype(float))
         effects = pd.DataFrame({"effect": effect, "holds": holds}).assign(margin=margin, n=n)
+        possible_hits = None
+        if not (tables[1:] or self.samples.scores.results.header.study.sample):
+            # The test is averaged over the luck that the seeds may have brought to all values.
+            shared, _ = statistics.shared_luck(tables[0].to_numpy(float))
+            errors = np.sqrt(shared * total[effect.index].to_numpy(float, na_value=0))
+            luck = special.stdtrit(max(len(tables[0]) - 1, 1), QUANTILES)
+            moved = effect.to_numpy() + np.outer(luck, errors)
+            possible_hits = ((moved > low.to_numpy()) & (moved < high.to_numpy())).sum(axis=1)
         return Part(
             f"share of {name_units(axis)} on the claim's side in {measure}",
-            statistics.mostly(holds.sum(), len(holds)),
+            statistics.mostly(holds.sum(), len(holds), possible_hits),
             "binomial",
             effect_name=measure.partition(", against")[0],
             effects=effects,
+            effect_bounds=bounds,
         )
 
     def _test_interquartile_means(
@@ -210,6 +224,8 @@ def judge_parts(claim: Claim, samples: Samples) -> list[Part]:
             elif part.test == "binomial" and (is_too_few or part.limit == "seeds"):
                 part = replace(part, limit="searches" if counts_searches else "seeds")
             parts.append(replace(part, measure=part.measure + suffix))
+    if claim.across:  # of equal counts, the verdict then shows the smallest effect
+        parts.sort(key=lambda part: claim.sign * np.nan_to_num(part.median_effect))
     return parts
 
 
@@ -250,7 +266,7 @@ def _usually_beats(case: Case) -> Iterator[Part]:
             ).ravel()
         gains = np.sort(case.claim.sign * gains - margin - ROUNDING * _scale([first, second]))
         mean = of_means.finding.mean
-        shifts = np.append(0, mean.error_from_items * NORMAL_QUANTILES)
+        shifts = np.append(0, mean.error_from_items * special.ndtri(QUANTILES))
         won = len(gains) - gains.searchsorted(shifts, "right")
         hits, *possible_hits = mean.n * won / max(len(gains), 1)
         by = f" by over {margin:g}" if margin else ""
@@ -350,13 +366,13 @@ def _mcnemar(case: Case) -> Iterator[Part]:
 
 def _correlates(case: Case) -> Iterator[Part]:
     points, margin = case.samples.points(case.where), case.claim.margin or 0
-    against = f", against {margin:g}" if margin else ""
+    against = f", against {case.claim.sign * margin:g}" if margin else ""
     measure = f"correlation of {' and '.join(case.claim.correlated)}{against}"
     if (n := points["unit"].nunique()) < correlation.FEWEST_UNITS:
         raise NotTestableError(f"it needs {correlation.FEWEST_UNITS} seeds or more, and has {n}")
     yield Part(
         measure,
-        correlation.correlates(points, margin),
+        correlation.correlates(points, margin, case.claim.sign),
         "jackknife",
         points=points,
         is_skewed=any(statistics.is_badly_skewed(points[key]) for key in "ab"),

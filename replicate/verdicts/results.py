@@ -100,8 +100,8 @@ class Results:
         if self.missing:
             notes.append(f"The study is unfinished, with runs still to do: {self.missing}.")
         for status in ("diverged", "failed") if counts_diverged else ("failed",):
-            if count := (self.runs["status"] == status).sum():
-                notes.append(f"Left out: {count} of {len(self.runs)} runs {status}.")
+            if count := self.runs["run_id"][self.runs["status"] == status].nunique():
+                notes.append(f"Left out: {count} of {self.runs['run_id'].nunique()} runs {status}.")
         return notes + self.accepted_changes + self.caveats
 
     @cached_property

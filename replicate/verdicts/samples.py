@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -15,7 +16,7 @@ from replicate.planning.sampling import SEEDS_PER_SETTING
 from replicate.verdicts.choosing import Chooser
 from replicate.verdicts.items import ItemSample, ItemScores
 from replicate.verdicts.results import as_label
-from replicate.verdicts.scores import Criterion, NotTestableError, Rows, Scores
+from replicate.verdicts.scores import AbsentError, Criterion, NotTestableError, Rows, Scores
 from replicate.verdicts.statistics import Floats
 from trainables.errors import suggest
 
@@ -162,9 +163,10 @@ class Samples:
         axis, seen, samples = self._claim.across or "", len(self.observed), {}
         for value in self.planned_values(axis):
             if len(self.scores.rows_at({**self._setting, **condition, axis: value})):
-                samples[value] = self._sample(condition | {axis: value}, metric, step)
+                with suppress(AbsentError):
+                    samples[value] = self._sample(condition | {axis: value}, metric, step)
         if not samples:
-            self._select(condition)
+            self._read(self._select(condition), metric, step, self._criterion(step))
             raise NotTestableError(f"there are no runs with a {axis}")
         # A sample's settings have seeds of their own, which would make the table huge.
         by_seed = {

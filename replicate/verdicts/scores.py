@@ -23,6 +23,10 @@ class NotTestableError(Exception):
     """The results lack what the claim needs."""
 
 
+class AbsentError(NotTestableError):
+    """No finished run has a value."""
+
+
 class Criterion(NamedTuple):
     """What a step or a parameter value is chosen by: the mean of these metrics, times the sign."""
 
@@ -109,11 +113,11 @@ class Scores:
                 table[position] = values[np.maximum(own_steps.searchsorted(steps, "right") - 1, 0)]
         return table
 
-    def absence(self, metric: str, step: Any) -> NotTestableError:
+    def absence(self, metric: str, step: Any) -> AbsentError:
         """Explain why no finished run has the value."""
         known = [*self.results.runs, *self.results.curves, *self.results.items]
         if metric not in known:
-            return NotTestableError(f"there is no metric {metric}{suggest(metric, known)}")
+            return AbsentError(f"there is no metric {metric}{suggest(metric, known)}")
         where = (
             "as a final metric"
             if step is None
@@ -121,7 +125,7 @@ class Scores:
             if is_average(step)
             else f"at step {step}"
         )
-        return NotTestableError(f"these runs have no {metric} {where}")
+        return AbsentError(f"these runs have no {metric} {where}")
 
     def _at_step(self, run_id: str, metric: str, step: Any, by: Criterion | None) -> float:
         if step == "chosen":

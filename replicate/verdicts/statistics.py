@@ -137,6 +137,24 @@ def mostly(hits: float, n: int, possible_hits: ArrayLike | None = None) -> Findi
     return Finding(share, bounds, p_for, p_against, interval)
 
 
+def shared_luck(table: Floats) -> tuple[float, float]:
+    """Estimate the mean correlation between the columns of seeds × tasks, and its p against none.
+
+    A seed that is lucky on one data set can be so on all, as through a net's initial weights.
+    """
+    whole = table[:, ~np.isnan(table).any(axis=0)]
+    varying = (
+        whole[:, np.ptp(whole, axis=0) > ROUNDING * np.abs(whole).max(axis=0)]
+        if whole.size
+        else whole
+    )
+    n, count = varying.shape
+    if n < 2 or count < 2:
+        return 0.0, 1.0
+    inflation = count * (varying / varying.std(axis=0)).mean(axis=1).var()
+    return max((inflation - 1) / (count - 1), 0), special.chdtrc(n - 1, (n - 1) * inflation)
+
+
 def mcnemar_favours(a: ArrayLike, b: ArrayLike) -> bool:
     """Whether one run's items are right significantly more often in `a` than in `b`."""
     first, second = np.asarray(a, bool), np.asarray(b, bool)

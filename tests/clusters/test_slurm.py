@@ -18,7 +18,7 @@ CONFIGURATION = """
 ClusterName=test
 SlurmctldHost=one
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={folder}/munge.socket,cred_expire=10
 StateSaveLocation=/run/controller
 SlurmdSpoolDir=/run/spool
 ProctrackType=proctrack/linuxproc
@@ -160,7 +160,7 @@ def test_a_run_longer_than_the_time_limit_is_warned_saves_and_ends_in_the_requeu
     slurm.run(f"scontrol update JobId={job} EndTime=now+59")
     wait_until(lambda: "PENDING" in slurm.run(f"squeue --noheader --jobs={job} --format=%T"))
     Path("gate").write_text("99")
-    slurm.run(f"scontrol update JobId={job} TimeLimit=30 StartTime=now")
+    slurm.run(f"scontrol update JobId={job} TimeLimit=30")
     state, log = slurm.finish(job)
     assert (state, "queued again" in log) == ("COMPLETED", True), log
     assert api.load("results/s").curves.start.tolist() == [0] * 3 + [3] * 5

@@ -197,7 +197,7 @@ def test_models_and_data_sets_take_turns_on_one_import(computed):
     assert [one.seed for one in computed[:4]] == [0] * 4
 
 
-HOOKS = """
+WITH_PARAMETERS = """
 import numpy as np
 def gate(shares, label, theta, state, floor=0.0):
     return shares.argmax() if shares[label] < floor else label
@@ -210,7 +210,7 @@ def bursts(keywords, n_keywords, lambda_, rng, length: int = 5):
 def test_a_gate_and_a_noise_function_take_parameters_that_a_study_sweeps(
     replicate, computed, saved
 ):
-    Path("mine.py").write_text(HOOKS)
+    Path("mine.py").write_text(WITH_PARAMETERS)
     Path("s.toml").write_text(
         """
         model = "nmf"

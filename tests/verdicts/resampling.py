@@ -55,3 +55,10 @@ def false_correlations(noise, correlation, seeds, studies, rng):
     results = as_results(a[:, None], claim("correlates", a="score", b="other", margin=correlation))
     b = correlation * a + np.sqrt(1 - correlation**2) * other
     return rates(judge(replace(results, runs=results.runs.assign(other=b.ravel()))))
+
+
+def false_verdicts_with_shared_luck(keys, share, seeds, studies, rng):
+    """Two equal methods on eight tasks, with this share of a run's variance common to its seed."""
+    common, own = rng.normal(size=(studies, 2, 1, seeds)), rng.normal(size=(studies, 2, 8, seeds))
+    scores = np.sqrt(share) * common + np.sqrt(1 - share) * own
+    return rates(verdicts_of(scores, claim("beats", **A_AND_B, **keys), **AXES))

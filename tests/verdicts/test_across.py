@@ -37,6 +37,18 @@ def test_many_tiny_gains_are_most_and_the_large_loss_stands_beside_them():
     assert verdicts_of(with_effects([0.01] * 13), with_margin, **AXES)[0].verdict == "contradicted"
 
 
+def test_of_rivals_that_lose_equally_often_the_nearer_is_named_and_a_gap_is_no_refusal(saved):
+    table = pd.DataFrame({"task": range(8), "ours": 9.0, "far": 1.0, "near": np.arange(8) / 9 + 8})
+    keys = {"claim": "c", "kind": "beats", "metric": "score", "across": "task"}
+    keys |= {"a": {"method": "ours"}, "b": {"method": ["far", "near"]}}
+    assert api.judge(table, [keys], quiet=True).verdicts.closest_rival[0] == "near"
+    table.loc[3, "far"] = np.nan
+    assert api.judge(table, [keys], quiet=True).verdicts.verdict[0] == "inconclusive"
+    assert (
+        api.judge(table, [keys | {"diverged_as": 0}], quiet=True).verdicts.verdict[0] == "supported"
+    )
+
+
 def test_under_six_values_there_is_no_verdict():
     five, six = (verdicts_of(with_effects([1] * n), ACROSS, **AXES)[0] for n in (5, 6))
     assert (five.verdict, five.low, six.verdict) == ("inconclusive", None, "supported")
@@ -180,15 +192,17 @@ b = {{ method = "old" }}
 def test_a_sample_keeps_what_fits_on_seeds_of_its_own_and_grows_as_a_further_look(
     replicate, computed, saved
 ):
-    lab.write(SAMPLED, SAMPLE.format(settings=31, margin=0.3))
+    lab.write(SAMPLED, SAMPLE.format(settings=32, margin=0.3))
     first = lab.run()
     settings, runs = first.settings, first.runs
-    assert sorted(settings.x) == pytest.approx(np.arange(1, 32) / 32, abs=0.0051)
+    assert np.histogram(settings.x, 8, (0, 1))[0].tolist() == [4] * 8
     assert settings.is_kept.tolist() == settings.x.between(0.2, 0.8).tolist()
     assert set(runs["sample"]) == set(settings["sample"][settings.is_kept])
     assert runs.groupby("seed")["sample"].nunique().max() == 1
     assert not set(runs.seed) & set(first.fit_runs.seed)
-    assert first.verdicts[["verdict", "n", "look"]].to_numpy().tolist() == [["inconclusive", 19, 1]]
+    assert first.verdicts[["verdict", "n", "look"]].to_numpy().tolist() == [
+        ["inconclusive", settings.is_kept.sum(), 1]
+    ]
     assert re.search(
         r"new is better *\| x \(\+1.00\) *\|",
         Path("results/mine/tables/what_decides.md").read_text(),
@@ -198,16 +212,16 @@ def test_a_sample_keeps_what_fits_on_seeds_of_its_own_and_grows_as_a_further_loo
     before = len(computed)
     lab.write(SAMPLED, SAMPLE.format(settings=40, margin=0.3))
     second = lab.run()
-    assert second.settings[:31].equals(settings)
-    assert len(computed) - before == 9 + 4 * second.settings.is_kept[31:].sum()
+    assert second.settings[:32].equals(settings)
+    assert len(computed) - before == 8 + 4 * second.settings.is_kept[32:].sum()
     assert (second.verdicts.look[0], second.verdicts.confidence[0] > 0.95) == (2, True)
     assert replicate("report")[0] == replicate("rerun", runs.run_id[0])[0] == 0
 
 
 def test_too_few_kept_settings_is_a_message_and_no_verdict(replicate, computed, saved):
-    lab.write(SAMPLED, SAMPLE.format(settings=15, margin=0.07))
+    lab.write(SAMPLED, SAMPLE.format(settings=16, margin=0.07))
     status, printed = replicate("run", "lab/mine.toml")
-    assert (status, "Too few settings are kept: 3" in printed, len(computed)) == (1, True, 15)
+    assert (status, "Too few settings are kept: 2" in printed, len(computed)) == (1, True, 16)
     assert api.load("results/mine").verdicts.empty
 
 

@@ -281,3 +281,8 @@ def test_the_interquartile_means_interval_covers_at_three_seeds(real_data, rng):
 def test_a_correlation_at_its_margin_is_seldom_judged(rng, correlation, seeds):
     errors = resampling.false_correlations(NOISES["normal"], correlation, seeds, 1000, rng)
     assert max(errors) <= 0.035
+
+
+@pytest.mark.parametrize("keys", [{"across": "task"}, {"mean_over": ["task"], "average": "iqm"}])
+def test_a_seed_that_is_lucky_on_every_data_set_counts_once(rng, keys):
+    assert max(resampling.false_verdicts_with_shared_luck(keys, 0.9, 5, 300, rng)) <= 0.05

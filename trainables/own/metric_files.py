@@ -16,6 +16,7 @@ from trainables.values import flattened
 Row = dict[str, Any]  # numbers by name, and perhaps a `step`
 
 STEP_NAMES = ("step", "global_step", "_step", "timestep", "timesteps", "iteration", "iter", "epoch")
+SPLIT_NAMES = ("split", "phase", "stage", "subset")  # whose text, such as "val", goes before names
 # The last word of a metric's name, by which a dict of results differs from one of settings.
 METRIC_WORD = re.compile(
     r"(^|[\W_])(loss|acc|accuracy|f1|score|err|error|reward|return|auc|auroc|precision|recall|r?mse|"
@@ -111,7 +112,13 @@ def _numbers(record: Mapping[Any, Any]) -> Row:
         if isinstance(value, int | float | str) and not isinstance(value, bool) and name:
             with suppress(ValueError, OverflowError):
                 row[str(name)] = float(value)
-    return {name: value for name, value in row.items() if name not in NO_METRICS}
+    split = next((one for name in SPLIT_NAMES if isinstance(one := record.get(name), str)), "")
+    prefix = f"{split}/" if split.isalpha() else ""
+    return {
+        name if name in STEP_NAMES else prefix + name: value
+        for name, value in row.items()
+        if name not in NO_METRICS
+    }
 
 
 def _records(document: Any) -> list[Mapping[Any, Any]]:

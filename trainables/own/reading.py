@@ -77,7 +77,7 @@ class MetricReader:
         if self._named:
             names = [name for name in files.sizes if matches(name, self._named)]
             return self._with_rows(self._read_files(names, files)), ", ".join(self._named)
-        if not self.printed.is_empty or self._ambiguous:
+        if self._ambiguous or not (self.printed.is_empty or self._has_only_printed_settings()):
             return self.printed, None
         for form in FORMS:
             names = [name for name, size in files.sizes.items() if form_of(name) == form]
@@ -91,6 +91,8 @@ class MetricReader:
             }:
                 shown = sorted({PurePosixPath(name).name for name in found})
                 return self._with_rows(found), ", ".join(shown) if form.startswith("JSON") else form
+        if not self.printed.is_empty:
+            return self.printed, None
         rows = {
             str(attempt): as_rows(self._results_among(dicts))
             for attempt, dicts in enumerate(self._dicts)
@@ -103,6 +105,9 @@ class MetricReader:
             self.feed(b"\n")
         curve, source = self.curve(files)
         result, warnings = curve.result(wants_curve), []
+        for named in self._named:
+            if not any(matches(name, [named]) for name in files.sizes):
+                warnings.append(f"metrics_from: a run has written no file that matches {named}.")
         for name in self._patterns:
             if not self._matches[name]:
                 warnings.append(f"[metrics] {name} matches no line of a run's output.")
@@ -167,10 +172,16 @@ class MetricReader:
                 self.printed.add_step(row)
         elif 0 < len(self._open_dict) < MAX_DICT_LINES:
             self._open_dict.append(line)
+        elif "{" in line:  # as in "epoch 3: {'loss': 0.2}"
+            self._open_dict = [line[line.index("{") :]]
         text = "\n".join(self._open_dict) if line.rstrip().endswith("}") else ""
         if text and self.printed.is_empty and (found := metric_files.parse_dict(text)) is not None:
             self._dicts[-1].append(found)
             self._open_dict = []
+
+    def _has_only_printed_settings(self) -> bool:
+        is_one_line = self.printed.last_step == 1 and not self._matches
+        return is_one_line and not are_results([self.printed.final])
 
     def _results_among(self, dicts: list[Mapping[Any, Any]]) -> Iterator[Mapping[Any, Any]]:
         """Leave out a configuration, which is printed once and has no metric's name."""
@@ -180,7 +191,16 @@ class MetricReader:
     def _read_files(self, names: list[str], files: Files) -> dict[str, list[Row]]:
         """Read them in the order in which they were begun, as far as their names tell."""
         states = [name for name in names if form_of(name) == "trainer_state.json"]
-        found = {name: read_rows(name, files.read(name)) for name in sorted(names, key=_in_order)}
+        found, headers = {}, dict[str, bytes]()
+        for name in sorted(names, key=_in_order):
+            content, own_name = files.read(name), _without_attempt(name)
+            if name.endswith((".csv", ".tsv")):
+                first = content[: content.find(b"\n") + 1]
+                # A resumed script appends to what it takes for its earlier file.
+                is_headless = own_name in headers and not re.search(rb"[A-Za-z]{2}", first)
+                content = headers[own_name] + content if is_headless else content
+                headers.setdefault(own_name, first)
+            found[name] = read_rows(name, content)
         newest = max(states, key=lambda name: len(found[name]), default=None)  # it has all before
         return {name: rows for name, rows in found.items() if name not in states or name == newest}
 
@@ -246,21 +266,36 @@ def _in_order(name: str) -> tuple[bool, list[Any]]:
     ]
 
 
+def _without_attempt(name: str) -> str:
+    return re.sub(rf"^{ATTEMPTS}/\d+/", "", name)
+
+
 def _prefixes(rows_by_file: Mapping[str, list[Row]]) -> dict[tuple[str, str], str]:
-    """Set apart one tag in several folders, as Keras has `loss` in train/ and in validation/."""
-    folders, having = {}, defaultdict(set)
+    """Set apart one name in several files, as `loss` in train/ and validation/, or in test.json.
+
+    Files whose names differ only in their numbers continue each other.
+    """
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for file, rows in rows_by_file.items():
-        if "tfevents" in file:
-            folders[file] = PurePosixPath(file).parent.name
-            for name in {name for row in rows for name in row}:
-                having[name].add(file)
-    kinds = {
-        name: {re.sub(r"\d+", "", folders[file]) for file in files}
-        for name, files in having.items()
-    }
-    return {
-        (file, name): f"{folders[file]}/"
-        for name, files in having.items()
-        for file in files
-        if len(kinds[name]) > 1
-    }
+        for name, value in (item for row in rows for item in row.items()):
+            values[name][file].append(value)
+    values.pop("step", None)
+
+    prefixes = {}
+    for name, by_file in values.items():
+        if len(set(map(tuple, by_file.values()))) == 1:
+            continue
+        paths = {file: PurePosixPath(_without_attempt(file)) for file in by_file}
+        stems = {file: "" if "tfevents" in file else path.stem for file, path in paths.items()}
+        for labels in (stems, {file: path.parent.name for file, path in paths.items()}):
+            if _differ_within_an_attempt(labels):
+                prefixes |= {(file, name): f"{label}/" for file, label in labels.items()}
+                break
+    return prefixes
+
+
+def _differ_within_an_attempt(labels: Mapping[str, str]) -> bool:
+    kinds = defaultdict(set)
+    for file, label in labels.items():
+        kinds[file.removesuffix(_without_attempt(file))].add(re.sub(r"\d+", "", label))
+    return any(len(found) > 1 for found in kinds.values())

@@ -168,7 +168,8 @@ class Resumer:
             if path in open_now and not self._is_log(name, path)
         ]
         self.blocker = next(iter(in_use), None)
-        quiet = SECONDS_OF_QUIET[is_urgent or now - self._waiting_since > SECONDS_OF_PATIENCE]
+        patience = min(SECONDS_OF_PATIENCE, self._task.checkpoint_seconds)
+        quiet = SECONDS_OF_QUIET[is_urgent or now - self._waiting_since > patience]
         return not in_use and now - self._last_write(files) >= quiet
 
     def _is_log(self, name: str, path: str) -> bool:
