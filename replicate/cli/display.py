@@ -272,7 +272,8 @@ class Terminal(Listener):
 
     def _announce_replacement(self) -> None:
         before, ledger, plan = self._folder.header(), self._ledger, self._ledger.plan
-        if not before or (before.study, before.data) == (plan.study, plan.data):
+        is_unplanned = ledger.screening and not ledger.screening.is_over
+        if not before or is_unplanned or (before.study, before.data) == (plan.study, plan.data):
             return
         earlier = recall_ledger(before, ledger.store).records
         if not earlier.keys() <= ledger.runs.keys():

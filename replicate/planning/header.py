@@ -68,6 +68,8 @@ class Header(BaseModel):
                 planned.setdefault(name, {})[as_cell(value)] = None
         sources = plan.sources
         caveats = [*(one.model.verdict_caveat for one in sources), plan.study.caveat.rstrip(".")]
+        if plan.study.sample:  # a model's caveat speaks of its default settings
+            caveats = caveats[-1:]
         evidence = [one.model.evidence(one.data) for one in sources]
         return cls(
             study=plan.study,

@@ -168,7 +168,8 @@ class Case:
             pd.concat([one.count() for one in tables], axis=1).min(axis=1),
         )
         margin = special.stdtrit(n - 1, 1 - statistics.ALPHA) * np.sqrt(total.astype(float))
-        effects = pd.DataFrame({"effect": effect, "holds": holds}).assign(margin=margin, n=n)
+        exact = effect.mask(effect.abs() <= ROUNDING * sizes, 0)
+        effects = pd.DataFrame({"effect": exact, "holds": holds}).assign(margin=margin, n=n)
         possible_hits = None
         if not (tables[1:] or self.samples.scores.results.header.study.sample):
             # The test is averaged over the luck that the seeds may have brought to all values.

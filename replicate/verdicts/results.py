@@ -119,7 +119,8 @@ class Results:
         if self.header.source:
             caveat = self.header.verdict_caveat
             return [f"{caveat[0].upper()}{caveat[1:]}."] if caveat else []
-        return [caveat for caveat in self.runs["caveat"].unique() if caveat]
+        caveats = [caveat for caveat in self.runs["caveat"].unique() if caveat]
+        return [] if self.header.study.sample and caveats[1:] else caveats  # each names its setting
 
     @property
     def metrics(self) -> list[str]:

@@ -67,6 +67,7 @@ def test_other_libraries_are_held_to_the_fraction_and_rerun_gets_a_gpu_again(
 ):
     for name, value in fake_gpus.install(tmp_path / "gpus", "ok").items():
         monkeypatch.setenv(name, value)
+    monkeypatch.syspath_prepend(tmp_path / "gpus")  # from which the workers' path is made
     lab.write(ON_A_CARD)
     (run,) = lab.run(gpus_per_trial=0.02, executor="local").runs.itertuples()
     assert (run.cards, run.jax, run.tf, run.cap) == ("0", 0.015, "true", 0.01)

@@ -281,7 +281,7 @@ def _prefixes(rows_by_file: Mapping[str, list[Row]]) -> dict[tuple[str, str], st
             values[name][file].append(value)
     values.pop("step", None)
 
-    prefixes = {}
+    prefixes: dict[tuple[str, str], str] = {}
     for name, by_file in values.items():
         if len(set(map(tuple, by_file.values()))) == 1:
             continue

@@ -200,7 +200,7 @@ DISTRIBUTED = """
 def test_torchrun_gets_two_gpus_and_a_port_of_its_own(monkeypatch, tmp_path, executor):
     for name, value in fake_gpus.install(tmp_path / "gpus", "ok,ok,ok,ok").items():
         monkeypatch.setenv(name, value)
-    (meeting := tmp_path / "meeting").mkdir()
+    (meeting := tmp_path / "mlruns/meeting").mkdir(parents=True)  # a tracker's folder is no input
     Path("t.py").write_text(dedent(DISTRIBUTED.format(meeting=meeting)))
     # Without the stand-in for PyTorch, which only the workers are to see.
     Path("s.toml").write_text(
