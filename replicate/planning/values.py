@@ -65,7 +65,7 @@ class ParameterRules:
             checked = self._adapter(name, kind).validate_python(plain)
         except ValidationError as error:
             rule = error.errors()[0]["msg"].removeprefix("Input ")
-            rule += ' or "FILE.py:FUNCTION"' if self.listed[name].takes_hook else ""
+            rule += ', or "FILE.py:FUNCTION"' if self.listed[name].takes_hook else ""
             raise InputError(f"{name} {rule}; got {value!r}.") from None
         if isinstance(checked, int) and abs(checked) > LARGEST_INTEGER:
             raise InputError(f"{name} is too large for a 64-bit integer; got {value!r}.")

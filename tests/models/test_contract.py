@@ -58,9 +58,9 @@ def test_results_fit_the_tables_and_hold_the_metrics_declared(plan, results):
     assert result.curve["step"] == sorted(set(result.curve["step"]))
     assert len({len(column) for column in result.curve.values()}) == 1
     derived = model.derive(result.curve)
-    assert {*result.metrics, *result.curve, *derived, *(result.items or ())} - {"step"} == set(
-        model.metrics
-    )
+    columns = {*result.metrics, *result.curve, *derived, *(result.items or ())}
+    with_own_noise_only = {"wrong_share"}
+    assert columns - {"step", "item", "scene", "word"} == set(model.metrics) - with_own_noise_only
     assert not set(model.metrics) & {*RESERVED, *model.list_parameters()}
 
 

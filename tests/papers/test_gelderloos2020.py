@@ -152,8 +152,11 @@ def test_the_overlap_claims_on_the_authors_own_counts(replicate, saved, real_dat
 
 
 def test_claims_that_need_the_papers_training_are_not_testable_on_fewer_scenes(
-    replicate, computed, saved, real_data
+    replicate, computed, saved, real_data, monkeypatch
 ):
+    def dashed():
+        return [one for one in saved["figure4_overlap"].axes[0].lines if one.get_ls() == "--"]
+
     study = ["curiosity_seeds", "--seeds", 1, "--set", "selection=random,plasticity", *QUICK]
     replicate("run", *study)
     shutil.copy(
@@ -163,10 +166,10 @@ def test_claims_that_need_the_papers_training_are_not_testable_on_fewer_scenes(
     replicate("report")
     verdicts = api.load("results/curiosity_seeds").verdicts.set_index("claim")
     assert "needs n_train of 22,000" in verdicts.note["Random beats plasticity in comprehension"]
-    dashed = [
-        line for line in saved["figure4_overlap"].axes[0].lines if line.get_linestyle() == "--"
-    ]
-    assert dashed[0].get_ydata()[[0, 1, 40]] == pytest.approx([0.33635, 0.5717, 0.74785])
+    assert not dashed()
+    monkeypatch.setattr("analysis.gelderloos.published.FEWEST_TRAINING_SCENES", 1)
+    replicate("report")
+    assert dashed()[0].get_ydata()[[0, 1, 40]] == pytest.approx([0.33635, 0.5717, 0.74785])
 
 
 SMALL = [

@@ -80,7 +80,7 @@ def test_the_shipped_grid_runs_seed_by_seed_with_four_curves():
         (["theta_lambda", "--address", "nowhere"], "HOST:PORT"),
         (["theta_lambda", "--gpus-per-trial", "1.5"], "a fraction from 0.01 to 1"),
         (["theta_lambda", "--keep-models"], "hands back no weights"),
-        (["lr_search", "--set", "selection=curious"], "'novelty' or 'curiosity'; got 'curious'"),
+        (["lr_search", "--set", "selection=curious"], "'novelty' or 'curiosity', or \"FILE.py:"),
         (["lr_search", "--set", "lr=0"], "lr should be greater than 0"),
         (["lr_search", "--data", "."], "replicate prepare scenes"),
         (["theta_lambda", "--timeout", "0"], "timeout"),

@@ -59,7 +59,7 @@ def test_compared_variants_share_a_figure_with_every_seed_under_a_forest_plot(fo
         verdict.estimate,
     ]
     page = Path(found.folder, "report.html").read_text(encoding="utf-8")
-    assert page.partition("<img alt=")[2].startswith('"Verdicts on')
+    assert page.partition("<img alt=")[2].startswith('"Verdicts. ')
 
 
 def test_tables_keep_the_studys_order_and_say_what_they_leave_out(found):

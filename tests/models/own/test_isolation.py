@@ -214,7 +214,7 @@ CAUSES = {
     "vanish": ("failed", "exited with status 3, and gave no result."),
     "integer": ("failed", "300 out of bounds for uint8"),
     "float": ("diverged", "OverflowError: math range error"),
-    "nan": ("diverged", "loss is nan at step 2"),
+    "nan": ("diverged", "the final loss is nan"),
     "never": ("diverged", "the final precision is nan"),
 }
 
