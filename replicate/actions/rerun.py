@@ -14,6 +14,7 @@ from replicate.executors.hardware import local_hardware
 from replicate.options import RunOptions
 from replicate.planning.header import Header
 from replicate.planning.models import find_spec, with_code
+from replicate.planning.old_headers import version_in_format_1
 from replicate.planning.registry import shipped_spec
 from replicate.planning.source import IdScheme, Source
 from replicate.planning.study import SourceKeys
@@ -161,7 +162,7 @@ class Rerun:
             )
         else:
             spec = self._todays_spec()
-            is_same = spec.model.version == stored.model_version
+            is_same = stored.model_version in (spec.model.version, version_in_format_1(spec))
         if not (is_same or is_current):
             commit = f" at commit {stored.commit}" if stored.commit and not spec.code else ""
             raise InputError(

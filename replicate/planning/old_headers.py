@@ -1,11 +1,13 @@
 """Brings the header of a study's folder from an earlier format to today's."""
 
+import ast
+import hashlib
 import json
 from typing import Any
 
 from replicate.planning.registry import MODELS, shipped_spec
 from replicate.planning.study import SourceKeys, Study
-from trainables.spec import kind_of_old_name
+from trainables.spec import ModelSpec, kind_of_old_name
 
 Content = dict[str, Any]
 OLD_SEARCH_METHODS = {"sampler": "tpe", "winner": "best", "repeats": 1}
@@ -20,6 +22,16 @@ def upgraded(content: Any) -> Any:
         return content if all("spec" in one for one in content["sources"]) else _with_specs(content)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"it is no header of a study: {error!r}") from error
+
+
+def version_in_format_1(spec: ModelSpec) -> int:
+    """Hash an own model's files as format 1 did, whose stores hold no copy of them."""
+    files = spec.code.files if spec.code else {}
+    hashed = {
+        name: ast.unparse(ast.parse(content)).encode() if name.endswith(".py") else content
+        for name, content in files.items()
+    }
+    return int(hashlib.sha256(repr(sorted(hashed.items())).encode()).hexdigest()[:15], 16)
 
 
 def _from_format_1(content: Content) -> Content:

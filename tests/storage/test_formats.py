@@ -73,6 +73,15 @@ def test_an_own_models_runs_of_format_1_count_as_changed(lab, replicate, compute
     assert [run.parameters["rate"] for run in computed] == [1.0] * 3
 
 
+def test_a_run_of_format_1_is_repeated_while_its_function_is_unchanged(lab, replicate):
+    for header in Path("results").glob("*/study.json"):
+        header.write_text(header.read_text().replace("/srv/lab", str(Path.cwd())))
+    run_id = api.load("results/grid").runs.run_id[0]
+    assert replicate("rerun", run_id)[0] == 0
+    Path("hill.py").write_text(Path("hill.py").read_text().replace("0.4", "0.3"))
+    assert "is from other code" in replicate("rerun", run_id)[1]
+
+
 @pytest.fixture
 def later_lab(replicate, computed, saved, monkeypatch):
     """Format 2: a grid with a second look and an accepted change, a search, and a judged table."""

@@ -198,10 +198,12 @@ def test_a_format_that_cannot_seek_and_channels_in_opposite_phase_are_read(repli
     assert len(prepared(replicate, "words")) == len(clean) + 1
 
 
-def test_a_flac_file_without_a_length_is_refused_for_that_reason(replicate, words):
-    soundfile.write("words/NA/streamed.flac", chirp(300, 99, 8000), 8000)
-    content = bytearray(Path("words/NA/streamed.flac").read_bytes())
-    content[22:26] = bytes(4)  # the count of samples in STREAMINFO
-    Path("words/NA/streamed.flac").write_bytes(content)
+@pytest.mark.parametrize(("name", "length_at"), [("streamed.flac", 22), ("streamed.wav", 40)])
+def test_a_file_without_a_length_is_refused_for_that_reason(replicate, words, name, length_at):
+    path = Path("words/NA", name)
+    soundfile.write(path, chirp(300, 99, 8000), 8000)
+    content = bytearray(path.read_bytes())
+    content[length_at : length_at + 4] = bytes(4)
+    path.write_bytes(content)
     status, printed = replicate("prepare", "speech", "words", "out.parquet")
-    assert (status, "streamed.flac: its header gives no length" in printed) == (2, True)
+    assert (status, f"{name}: its header gives no length" in printed) == (2, True)
