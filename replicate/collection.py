@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from importlib import import_module
 from typing import Any
 
 from replicate.executors.base import Executor
@@ -243,5 +244,6 @@ class Collector:
     def _write_tables_if_due(self) -> None:
         if (began := time.monotonic()) >= self._next_tables and self.writer.is_empty:
             self.write_tables()
+            import_module("replicate.reporting.pipeline")  # while the workers train, and not after
             pause = (time.monotonic() - began) / TABLES_SHARE_OF_TIME
             self._next_tables = time.monotonic() + max(SECONDS_BETWEEN_TABLES, pause)

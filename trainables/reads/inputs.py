@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from importlib.metadata import packages_distributions
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from trainables import hashing
@@ -144,10 +144,17 @@ def _python_files(path: str) -> Iterator[str]:
 
 
 def _distributions(package: str) -> list[str]:
-    """Name the distributions that provide a package. The full index is slow, so it comes last."""
+    """Name the distributions that provide a package."""
     if kinds.library_release(package) != ABSENT:
         return [package.lower()]
-    return [name.lower() for name in _index().get(package, ())]
+    line = re.compile(rf"\n{re.escape(package)}[/.\n]")
+    return [one.name.lower() for one, listing in _listings() if line.search(listing)]
 
 
-_index = cache(packages_distributions)
+@cache
+def _listings() -> list[tuple[Distribution, str]]:
+    """Read what each distribution holds. `packages_distributions` takes 20 times as long."""
+    return [
+        (one, f"\n{one.read_text('top_level.txt') or one.read_text('RECORD') or ''}\n")
+        for one in distributions()
+    ]
