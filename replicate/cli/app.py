@@ -1,5 +1,6 @@
 """The `replicate` command. A command's module is imported when it is called, to start quickly."""
 
+import gc
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -82,4 +83,6 @@ def main(*command: str) -> None:
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, _hang_up)
-    sys.exit(execute([*command, *sys.argv[1:]]))
+    status = execute([*command, *sys.argv[1:]])
+    gc.freeze()  # or Python would search every library's objects for garbage on its way out
+    sys.exit(status)
