@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# More processes than two cores, as many tests wait for Ray, a signal or a timeout.
+PYTEST := $(BIN)/python -m pytest --numprocesses 4 --dist loadfile
 
 .PHONY: run test test-slow test-versions test-gpu lint benchmark install .venv-pictures
 
