@@ -17,10 +17,21 @@ from trainables.worker.messages import Outcome
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# These simulate many studies, interrupt them at every point, or compile a library.
+SLOW_FILES = {
+    "test_error_rates.py",
+    "test_failures.py",
+    "test_long_runs.py",
+    "test_prepare_speech.py",
+    "test_repeats.py",
+    "test_stopping.py",
+    "test_versions.py",
+}
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "clusters" or item.path.name == "test_error_rates.py":
+        if item.path.parent.name == "clusters" or item.path.name in SLOW_FILES:
             item.add_marker("slow")
 
 

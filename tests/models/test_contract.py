@@ -59,8 +59,8 @@ def test_results_fit_the_tables_and_hold_the_metrics_declared(plan, results):
     assert len({len(column) for column in result.curve.values()}) == 1
     derived = model.derive(result.curve)
     columns = {*result.metrics, *result.curve, *derived, *(result.items or ())}
-    with_own_noise_only = {"wrong_share"}
-    assert columns - {"step", "item", "scene", "word"} == set(model.metrics) - with_own_noise_only
+    labels, with_own_noise_only = {"item", "scene", "word"}, {"wrong_share"}
+    assert columns - {"step", *labels} == set(model.metrics) - labels - with_own_noise_only
     assert not set(model.metrics) & {*RESERVED, *model.list_parameters()}
 
 

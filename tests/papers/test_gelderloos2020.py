@@ -8,6 +8,7 @@ import pytest
 from safetensors import safe_open
 
 import replicate as api
+from analysis import gelderloos2020
 from analysis.gelderloos import published, rates
 from replicate import load
 from replicate.reporting import text_tables
@@ -168,6 +169,8 @@ def test_claims_that_need_the_papers_training_are_not_testable_on_fewer_scenes(
     assert "needs n_train of 22,000" in verdicts.note["Random beats plasticity in comprehension"]
     assert not dashed()
     monkeypatch.setattr("analysis.gelderloos.published.FEWEST_TRAINING_SCENES", 1)
+    # A report otherwise imports the script anew, without that change.
+    monkeypatch.setattr("replicate.reporting.pipeline.import_analysis", lambda _: gelderloos2020)
     replicate("report")
     assert dashed()[0].get_ydata()[[0, 1, 40]] == pytest.approx([0.33635, 0.5717, 0.74785])
 

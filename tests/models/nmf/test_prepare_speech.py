@@ -176,7 +176,6 @@ def test_a_data_set_is_known_by_content_and_a_newer_format_is_refused(replicate,
     assert "format version 2" in printed
 
 
-@pytest.mark.slow
 def test_spoken_digits_are_learned(replicate, real_data, computed):
     table = prepared(replicate, real_data / "fsdd" / "recordings", "--speaker", "nicolas")
     options = ["--seeds", 3, "--set", "theta=0,0.8", "--set", "lambda=0.4"]

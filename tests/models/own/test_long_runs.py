@@ -195,7 +195,6 @@ DISTRIBUTED = """
     """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("executor", ["local", "tune"])
 def test_torchrun_gets_two_gpus_and_a_port_of_its_own(monkeypatch, tmp_path, executor):
     for name, value in fake_gpus.install(tmp_path / "gpus", "ok,ok,ok,ok").items():
@@ -214,7 +213,6 @@ def test_torchrun_gets_two_gpus_and_a_port_of_its_own(monkeypatch, tmp_path, exe
         api.run("s.toml", quiet=True, gpus_per_trial=8, seeds=3)
 
 
-@pytest.mark.slow
 def test_the_manuals_lightning_example_resumes_exactly():
     page = (Path(api.__file__).parents[1] / "docs/long-runs.md").read_text()
     script, study = (
