@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
+from trainables.own.numbers import THOUSANDS
 from trainables.values import flattened
 
 Row = dict[str, Any]  # numbers by name, and perhaps a `step`
@@ -44,15 +45,14 @@ def form_of(path: str) -> str | None:
 
 
 def read_rows(path: str, content: bytes) -> list[Row]:
-    """Read a file by its name. One that is being written gives the rows that are whole."""
+    """Read a file in the form that its name tells."""
     name = PurePosixPath(path).name
     if "tfevents" in name:
         return list(_event_rows(content))
     text = content.decode("utf-8-sig", errors="replace")
     if name.endswith((".csv", ".tsv")):
-        whole = io.StringIO(text[: text.rfind("\n") + 1] if text.count("\n") > 1 else text)
         with suppress(csv.Error):
-            return as_rows(csv.DictReader(whole, delimiter="\t" if name.endswith(".tsv") else ","))
+            return as_rows(_table_records(text))
         return []
     with suppress(ValueError):
         return as_rows(_records(json.loads(text)))
@@ -111,7 +111,8 @@ def _numbers(record: Mapping[Any, Any]) -> Row:
     for name, value in flattened(record).items():
         if isinstance(value, int | float | str) and not isinstance(value, bool) and name:
             with suppress(ValueError, OverflowError):
-                row[str(name)] = float(value)
+                is_grouped = isinstance(value, str) and THOUSANDS.fullmatch(value)
+                row[str(name)] = float(str(value).replace(",", "") if is_grouped else value)
     split = next((one for name in SPLIT_NAMES if isinstance(one := record.get(name), str)), "")
     prefix = f"{split}/" if split.isalpha() else ""
     return {
@@ -119,6 +120,16 @@ def _numbers(record: Mapping[Any, Any]) -> Row:
         for name, value in row.items()
         if name not in NO_METRICS
     }
+
+
+def _table_records(text: str) -> Iterator[dict[str, str]]:
+    """Leave out a row with more cells than the header, as they may lie in the wrong columns."""
+    delimiter = "\t" if "\t" in text.partition("\n")[0] else ","
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    names = [name.strip() for name in next(lines, [])]
+    for cells in lines:
+        if not any(cells[len(names) :]):
+            yield dict(zip(names, map(str.strip, cells), strict=False))
 
 
 def _records(document: Any) -> list[Mapping[Any, Any]]:

@@ -110,6 +110,27 @@ def test_the_usual_forms_need_no_pattern(output, files, metrics, source):
     assert (result.metrics, result.metrics_from) == (metrics, source)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step,loss\n1,9\n2,1200.5",
+        "step, loss \r\n1, 9\r\n2, 1200.5\r\n",
+        "step\tloss\n1\t9\n2\t1200.5\n",
+        'step,loss\n1,9,\n2,"1,200.5",\n',
+        "step,loss\n1,9\n2,1200.5\nbest,9,at step,1\n",
+    ],
+)
+def test_a_table_gives_the_same_curve_however_the_script_wrote_it(text):
+    result, _ = read("", files={"metrics.csv": text})
+    assert result.curve == {"step": [1, 2], "loss": [9, 1200.5]}
+
+
+def test_a_half_written_row_is_left_out_while_its_run_is_training():
+    files = Files({"metrics.csv": 1}, lambda _: b"step,loss\n1,9\n2,12")
+    curve, _ = MetricReader(Command("true"), ()).curve(files)
+    assert curve.final == {"loss": 9}
+
+
 def test_a_printed_configuration_is_no_metric():
     assert read("{'epochs': 3, 'dropout': 0.1}")[0].metrics == {}
 
