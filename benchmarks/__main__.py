@@ -24,6 +24,7 @@ NAMES = (
     "search",
     "stopping",
     "error_rates",
+    "across",
 )
 
 if __name__ == "__main__":

@@ -112,8 +112,9 @@ def main(seeds):
     import pandas as pd
 
     one_run({"theta": 0.5, "lambda": 0.0, "seed": 0})  # compiles the kernel for all
+    command = [REPLICATE, "run", "theta_lambda", "--seeds", seeds, "--cpus", 2]
     with tempfile.TemporaryDirectory() as folder:
-        ours = measure(REPLICATE, "run", "theta_lambda", "--seeds", seeds, "--cpus", 2, cwd=folder)
+        ours = measure(*command, cwd=folder)
         runs = pd.read_parquet(Path(folder, "results/theta_lambda/runs.parquet"))
     own_time = runs.seconds.sum() / 2
     span = (runs.finished_at.max() - runs.finished_at.min()).total_seconds() + runs.seconds[0]
@@ -125,7 +126,10 @@ def main(seeds):
     )
     few, more = (time_peer("default", own) for own in (1, 6))
     one, three = (time_peer("numpy", count) for count in (1, 3))
+    with tempfile.TemporaryDirectory() as folder:
+        local = measure(*command, "--executor", "local", cwd=folder)
     rows = {
+        "replicate run --executor local": local.seconds,
         "Optuna's grid sampler, two processes": time_peer("optuna", seeds),
         "Optuna on NumPy (extrapolated)": one + (three - one) * (seeds - 1) / 2,
         "Tune, a trial a run, actors reused": time_peer("reused", seeds),
