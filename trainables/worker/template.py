@@ -38,8 +38,8 @@ from trainables.worker.forking import can_fork
 from trainables.worker.messages import Event, Exited, Failure, Ready, Started, Stop, Task, Train
 from trainables.worker.random_state import LibraryImports
 
-# What PyTorch imports when a run makes its first optimiser, which takes over a second.
-PYTORCHS_LATE_IMPORTS = ("torch._dynamo",)
+# What a library imports only at a run's first optimiser or random number, which is slow.
+LATE_IMPORTS = {"torch": "torch._dynamo", "numpy": "numpy.random"}
 
 
 class Template:
@@ -80,8 +80,8 @@ class Template:
         with suppress(Exception):  # then each run meets the error itself
             for module, names in [*shipped, *task.spec.preloads]:
                 __import__(module, fromlist=names)
-            if "torch" in sys.modules and not task.spec.shipped:
-                for module in PYTORCHS_LATE_IMPORTS:
+            for library, module in LATE_IMPORTS.items():
+                if library in sys.modules and not task.spec.shipped:
                     __import__(module)
 
     def serve(self, control: Connection) -> None:
