@@ -116,12 +116,14 @@ def test_sigterm_to_each_process_with_children_first_stores_no_half_run():
 def test_a_second_ctrl_c_ends_a_run_that_ignores_sigterm():
     def twice(driver):
         driver.process.send_signal(signal.SIGINT)
-        time.sleep(1)
+        time.sleep(3)
         assert driver.process.poll() is None
         driver.process.send_signal(signal.SIGINT)
 
     write(preamble="signal.signal(signal.SIGTERM, signal.SIG_IGN)")
-    assert interrupt_at(3, twice, "--grace-seconds", 9999)[0] == 130
+    status, printed = interrupt_at(3, twice, "--grace-seconds", 9999)
+    # Python ends by the signal itself if it came within an `exec`. A shell shows both as 130.
+    assert status in (130, -signal.SIGINT), printed
 
 
 def test_edited_code_and_a_checkpoint_in_the_project_start_no_run():
