@@ -84,5 +84,8 @@ def main(*command: str) -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, _hang_up)
     status = execute([*command, *sys.argv[1:]])
+    # An interrupt within an `exec`, as in many imports, makes `python -m` end by SIGINT even if
+    # it was handled. Another `exec` undoes that.
+    exec("")
     gc.freeze()  # or Python would search every library's objects for garbage on its way out
     sys.exit(status)

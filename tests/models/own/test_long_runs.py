@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -91,7 +92,7 @@ def test_a_run_goes_on_from_its_own_checkpoint_and_has_its_whole_curve(replicate
         assert re.findall(r"^\[.*?\]$", log, re.M)[::2] == ["[]", "['--resume']", "['--resume']"]
 
 
-@pytest.mark.parametrize("executor", ["local", pytest.param("tune", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("executor", ["local", "tune"])
 def test_a_run_gets_time_to_save_and_its_clean_exit_is_no_result(executor):
     write(preamble=ON_SIGTERM, save="")
     status, printed = interrupt_at(3, signal.SIGTERM, "--executor", executor)
@@ -121,9 +122,22 @@ def test_a_second_ctrl_c_ends_a_run_that_ignores_sigterm():
         driver.process.send_signal(signal.SIGINT)
 
     write(preamble="signal.signal(signal.SIGTERM, signal.SIG_IGN)")
-    status, printed = interrupt_at(3, twice, "--grace-seconds", 9999)
-    # Python ends by the signal itself if it came within an `exec`. A shell shows both as 130.
-    assert status in (130, -signal.SIGINT), printed
+    assert interrupt_at(3, twice, "--grace-seconds", 9999)[0] == 130
+
+
+def test_an_interrupt_within_an_exec_keeps_its_exit_status():
+    source = """
+        from replicate.cli import app
+        def execute(_):
+            try:
+                exec("raise KeyboardInterrupt")
+            except KeyboardInterrupt:
+                return 130
+        app.execute = execute
+        app.main()
+        """
+    Path("interrupted.py").write_text(dedent(source))
+    assert subprocess.run([sys.executable, "-m", "interrupted"], check=False).returncode == 130
 
 
 def test_edited_code_and_a_checkpoint_in_the_project_start_no_run():
