@@ -59,8 +59,9 @@ def test_results_fit_the_tables_and_hold_the_metrics_declared(plan, results):
     assert len({len(column) for column in result.curve.values()}) == 1
     derived = model.derive(result.curve)
     columns = {*result.metrics, *result.curve, *derived, *(result.items or ())}
-    labels, with_own_noise_only = {"item", "scene", "word"}, {"wrong_share"}
-    assert columns - {"step", *labels} == set(model.metrics) - labels - with_own_noise_only
+    undeclared = {"step", *({"item", "scene", "word"} - set(model.metrics))}
+    with_own_noise_only = {"wrong_share"}
+    assert columns - undeclared == set(model.metrics) - with_own_noise_only
     assert not set(model.metrics) & {*RESERVED, *model.list_parameters()}
 
 
