@@ -81,7 +81,7 @@ class Rereader:
             with suppress(Diverged):
                 reader.feed(log.encode())
             files = reading.Files(sizes, lambda name: (folder / name).read() or b"")
-            result, warnings = reader.result(files, wants_curve=True)
+            result, warnings = reader.result(files, wants_curve=True, is_whole=is_whole(record))
         except (InputError, TypeError, ValueError) as error:
             result, warnings = Result(error=f"Its metrics cannot be read: {error}"), []
         if self._needs_unkept_files(record, result):

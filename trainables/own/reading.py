@@ -72,11 +72,11 @@ class MetricReader:
         for line in filter(None, re.split(r"[\r\n]", text)):
             self._read_line(line)
 
-    def curve(self, files: Files, has_ended: bool = False) -> tuple[Curve, str | None]:
+    def curve(self, files: Files, is_whole: bool = False) -> tuple[Curve, str | None]:
         """Return the metrics so far, and where they are from unless that is patterns or JSON."""
         if self._named:
             names = [name for name in files.sizes if matches(name, self._named)]
-            found = self._read_files(names, files, has_ended)
+            found = self._read_files(names, files, is_whole)
             return self._with_rows(found), ", ".join(self._named)
         if self._ambiguous or not (self.printed.is_empty or self._has_only_printed_settings()):
             return self.printed, None
@@ -84,7 +84,7 @@ class MetricReader:
             names = [name for name, size in files.sizes.items() if form_of(name) == form]
             if form.startswith("JSON"):
                 names = [name for name in names if files.sizes[name] <= metric_files.MAX_JSON_BYTES]
-            found = self._read_files(names, files, has_ended)
+            found = self._read_files(names, files, is_whole)
             if found := {
                 name: rows
                 for name, rows in found.items()
@@ -100,11 +100,13 @@ class MetricReader:
         }
         return self._with_rows(rows), "printed dicts"
 
-    def result(self, files: Files, wants_curve: bool) -> tuple[Result, list[str]]:
+    def result(
+        self, files: Files, wants_curve: bool, is_whole: bool = True
+    ) -> tuple[Result, list[str]]:
         """Return the result of a run that has ended, and warnings about its patterns."""
         with suppress(Diverged):
             self.feed(b"\n")
-        curve, source = self.curve(files, has_ended=True)
+        curve, source = self.curve(files, is_whole)
         result, warnings = curve.result(wants_curve), []
         for named in self._named:
             if not any(matches(name, [named]) for name in files.sizes):
@@ -189,14 +191,14 @@ class MetricReader:
         times = Counter(frozenset(one) for one in {repr(one): one for one in dicts}.values())
         return (one for one in dicts if times[frozenset(one)] > 1 or are_results(as_rows([one])))
 
-    def _read_files(self, names: list[str], files: Files, has_ended: bool) -> dict[str, list[Row]]:
+    def _read_files(self, names: list[str], files: Files, is_whole: bool) -> dict[str, list[Row]]:
         """Read them in the order in which they were begun, as far as their names tell."""
         states = [name for name in names if form_of(name) == "trainer_state.json"]
         found, headers = {}, dict[str, bytes]()
         for name in sorted(names, key=_in_order):
             content, own_name = files.read(name), _without_attempt(name)
             if name.endswith((".csv", ".tsv")):
-                if name != own_name or not has_ended:  # its last line may be half written
+                if name != own_name or not is_whole:  # its last line may be half written
                     content = content[: content.rfind(b"\n") + 1]
                 first = content[: content.find(b"\n") + 1]
                 # A resumed script appends to what it takes for its earlier file.

@@ -125,10 +125,12 @@ def test_a_table_gives_the_same_curve_however_the_script_wrote_it(text):
     assert result.curve == {"step": [1, 2], "loss": [9, 1200.5]}
 
 
-def test_a_half_written_row_is_left_out_while_its_run_is_training():
+def test_a_half_written_row_is_left_out_of_a_run_that_is_training_or_was_stopped():
     files = Files({"metrics.csv": 1}, lambda _: b"step,loss\n1,9\n2,12")
     curve, _ = MetricReader(Command("true"), ()).curve(files)
     assert curve.final == {"loss": 9}
+    stopped, _ = MetricReader(Command("true"), ()).result(files, wants_curve=True, is_whole=False)
+    assert stopped.curve == {"step": [1], "loss": [9]}
 
 
 def test_a_printed_configuration_is_no_metric():
